@@ -1,0 +1,3 @@
+from gpuvitals.cli.main import main
+
+main()

@@ -1,0 +1,118 @@
+"""Flags that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from gpuvitals.model.host import Paths
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+_PART = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)")
+
+
+class Duration(click.ParamType[float]):
+    """A span such as `100ms` or `1h30m`, in seconds. A bare number is seconds."""
+
+    name = "duration"
+
+    def __init__(self, least: str, most: str) -> None:
+        self._least, self._most = least, most
+
+    @staticmethod
+    def _seconds(text: str) -> float | None:
+        if text[-1:].isdigit() and text.replace(".", "", 1).isdigit():
+            text += "s"
+        if not text or _PART.sub("", text):
+            return None
+        return sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        seconds = self._seconds(str(value).strip())
+        if seconds is None:
+            self.fail(f"{value!r} is not a duration such as 100ms, 30s or 1h30m", param, ctx)
+        if not (self._seconds(self._least) or 0) <= seconds <= (self._seconds(self._most) or 0):
+            self.fail(f"{value} is not between {self._least} and {self._most}", param, ctx)
+        return seconds
+
+
+def flag(name: str, **settings: Any) -> Callable[[F], F]:
+    """Declare `--web.listen-address` as `web_listen_address` and GPUVITALS_WEB_LISTEN_ADDRESS."""
+    identifier = re.sub(r"[.-]", "_", name.removeprefix("--"))
+    settings.setdefault("show_default", not settings.get("is_flag"))
+    return click.option(name, identifier, envvar=f"GPUVITALS_{identifier.upper()}", **settings)
+
+
+def combine(*flags: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Make one decorator of several, keeping their order in the help."""
+
+    def decorate(function: F) -> F:
+        for each in reversed(flags):
+            function = each(function)
+        return function
+
+    return decorate
+
+
+json_flag: Callable[[Any], Any] = click.option(
+    "--json", "as_json", is_flag=True, envvar="GPUVITALS_JSON", help="Print one JSON document."
+)
+
+path_flags: Callable[[Any], Any] = combine(
+    flag("--path.procfs", type=EXISTING_FOLDER, default="/proc", help="The host's /proc."),
+    flag("--path.sysfs", type=EXISTING_FOLDER, default="/sys", help="The host's /sys."),
+    flag("--path.rootfs", type=EXISTING_FOLDER, default="/", help="The host's root."),
+    flag("--path.driver-root", type=FOLDER, help="The driver's own tree, if not the host's root."),
+    flag("--kmsg.path", type=FILE, default="/dev/kmsg", help="The kernel log, or a file like it."),
+)
+
+control_flags: Callable[[Any], Any] = combine(
+    flag("--state.dir", type=FOLDER, help="The daemon's state folder."),
+    flag("--control.socket", type=FILE, help="The daemon's Unix socket."),
+)
+
+nvml_timeout_flag: Callable[[Any], Any] = flag(
+    "--nvml.timeout",
+    type=Duration("500ms", "10m"),
+    default="10s",
+    help="This long without an answer from NVML is a hang.",
+)
+
+xid_action_flag: Callable[[Any], Any] = flag(
+    "--xid.action",
+    multiple=True,
+    metavar="CODE=ACTION",
+    help="Override what an Xid calls for, as in 109=none. Repeatable.",
+)
+
+simulation_flag: Callable[[Any], Any] = click.option(
+    "--simulation",
+    type=EXISTING_FOLDER,
+    hidden=True,
+    help="Look at the simulated machine in this folder.",
+)
+
+
+def paths_from(flags: dict[str, Any]) -> Paths:
+    """The paths that `path_flags` gave, or those of the machine that `simulation_flag` named."""
+    if flags.get("simulation"):
+        from gpuvitals.simulator.layout import simulated_paths
+
+        return simulated_paths(flags["simulation"])
+    return Paths(
+        procfs=flags["path_procfs"],
+        sysfs=flags["path_sysfs"],
+        rootfs=flags["path_rootfs"],
+        driver_root=flags["path_driver_root"],
+        kmsg=flags["kmsg_path"],
+    )

@@ -1,0 +1,1 @@
+"""The wiring and the loop; the only writer of state."""

@@ -1,0 +1,5 @@
+"""The error that reaches people."""
+
+
+class UserError(Exception):
+    """A failure with a known cause. Commands print it as one line and exit with status 2."""

@@ -1,0 +1,102 @@
+"""Faults that the kernel or NVML reported."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuvitals.model.tasks import Owner
+
+EventKind = Literal[
+    "xid",
+    "sxid",
+    "api_mismatch",
+    "fallen_off_bus",
+    "init_failed",
+    "driver_conflict",
+    "unsupported_gpu",
+    "bar_error",
+    "console_conflict",
+    "gpu_locked",
+    "out_of_memory",
+    "module_rejected",
+    "pcie_error",
+]
+Cause = Literal["app", "driver", "hardware", "mixed", "info", "unknown"]
+Action = Literal["none", "restart_app", "reset_gpu", "reboot", "inspect_hardware", "unknown"]
+LogSource = Literal["kmsg", "journal"]
+
+CRITICAL_ACTIONS: frozenset[Action] = frozenset({"reset_gpu", "reboot", "inspect_hardware"})
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One fault. The parser fills the first group, the catalogue the next, the daemon the last."""
+
+    kind: EventKind
+    pci: str | None = None  # domain:bus:device in lower case: 0000:3b:00
+    code: int | None = None
+    pid: int | None = None
+    process: str | None = None
+    count: int = 1
+    message: str = ""  # the driver's words, without the address, code, pid and name
+    mig_instance: str = ""  # the GPU instance's id, without leading zeros
+    client_version: str | None = None
+    module_version: str | None = None
+    time: float | None = None  # seconds since the epoch
+    uptime: float | None = None  # the kernel's stamp, in seconds
+    position: int = 0  # grows along one boot's log; of the event's first record
+    source: str = ""  # kmsg, journal, nvml, or a saved log's name
+
+    name: str = ""
+    cause: Cause = "unknown"
+    action: Action = "unknown"
+    advice: str = ""  # what it means and what to do, in a sentence or two
+    problem: bool = False  # a fault that is not a program's own, a notice or deliberate
+
+    follows: int | None = None  # the Xid whose incident this one belongs to
+    uuid: str = ""
+    gpu: int | None = None
+    owner: Owner | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LogCursor:
+    """How far one boot's kernel log has been counted. Its meaning belongs to sources.kernel."""
+
+    boot_id: str
+    source: LogSource
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class LogBatch:
+    """What one read of the live kernel log gave."""
+
+    events: tuple[Event, ...] = ()
+    cursor: LogCursor | None = None  # to be stored with these events
+    dropped: int = 0  # records overwritten before they were read
+    module_loads: tuple[float, ...] = ()  # times at which the nvidia module announced itself
+    more: bool = False  # more is waiting: read again at once
+
+
+@dataclass(frozen=True, slots=True)
+class XidCount:
+    """How often one code has been seen on one card, and by whom if `owner` is set."""
+
+    uuid: str  # empty when the event matched no known card
+    code: int
+    cause: Cause
+    action: Action
+    count: int
+    last: float
+    mig_instance: str = ""
+    owner: Owner | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SwitchCount:
+    """How often the NVSwitches have reported one code."""
+
+    code: int
+    fatal: bool
+    count: int
+    last: float

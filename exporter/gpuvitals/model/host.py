@@ -1,0 +1,48 @@
+"""The machine around the cards."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+CheckStatus = Literal["ok", "warn", "fail", "skipped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Paths:
+    """Where the host is. Every read of it goes through these."""
+
+    procfs: Path = Path("/proc")
+    sysfs: Path = Path("/sys")
+    rootfs: Path = Path("/")
+    driver_root: Path | None = None
+    kmsg: Path = Path("/dev/kmsg")
+
+
+@dataclass(frozen=True, slots=True)
+class DriverCard:
+    """A card as the driver's own files describe it, without NVML."""
+
+    pci_bus_id: str  # as sysfs spells it: 0000:3b:00.0
+    uuid: str = ""  # empty until the driver has initialised the card
+    name: str = ""
+    minor: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    """The loaded module against the libraries that a program started now would get."""
+
+    module_version: str | None = None
+    library_version: str | None = None  # under a mismatch, that of the library that differs
+    library_path: str | None = None
+    mismatch: bool | None = None  # None when either side is unknown
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """The result of one of the doctor's checks."""
+
+    check: str
+    status: CheckStatus
+    detail: str
+    fix: str = ""

@@ -1,0 +1,128 @@
+"""What the NVML child is told, and what it reports. Each report is one line of JSON."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+NvmlState = Literal[
+    "ok",
+    "starting",
+    "no_library",
+    "no_driver",
+    "no_permission",
+    "no_cards",
+    "mismatch",
+    "hung",
+    "error",
+    "paused",
+]
+
+
+class Orders(Struct, frozen=True):
+    """What one child is to do."""
+
+    memory_interval: float = 0.1
+    slow_interval: float = 5.0
+    skip: tuple[int, ...] = ()  # NVML indexes of cards to leave alone
+    only: int | None = None  # the NVML index of the one card to read
+    once: bool = False  # report everything once, with peer access, and exit
+    library: str | None = None  # libnvidia-ml's path, where the loader would not find it
+
+
+class CardFacts(Struct, frozen=True):
+    """What does not change while the driver is loaded."""
+
+    index: int  # NVML's number
+    uuid: str
+    pci_bus_id: str  # as sysfs spells it: 0000:3b:00.0
+    name: str = ""
+    minor: int | None = None
+    vbios: str = ""
+    compute_capability: tuple[int, int] | None = None
+    unreachable_peers: tuple[str, ...] | None = None  # UUIDs; read only under Orders.once
+
+
+class Holder(Struct, frozen=True):
+    """One process on one card or MIG instance."""
+
+    pid: int
+    memory_bytes: int | None  # None where the driver does not say (WSL2)
+    graphics: bool = False  # it is in the graphics list
+    compute: bool = True  # it is in the compute or the MPS list
+
+
+class Started(Struct, frozen=True, tag=True):
+    """NVML is up."""
+
+    driver_version: str
+    library_version: str
+    cuda_version: str  # "13.0"
+    cards: tuple[CardFacts, ...]
+    lost: tuple[int, ...] = ()  # indexes that NVML counts and cannot reach
+
+
+class Failed(Struct, frozen=True, tag=True):
+    """NVML did not start, or stopped working. The child exits."""
+
+    state: NvmlState
+    detail: str
+    library_version: str = ""
+
+
+class Memory(Struct, frozen=True, tag=True):
+    """The memory of a card, or of one MIG instance, and who holds it. Sent when it changes."""
+
+    at: float  # time.monotonic()
+    uuid: str
+    mig_instance: str  # the GPU instance's id; empty for the card itself
+    total_bytes: int | None
+    reserved_bytes: int | None
+    used_bytes: int | None  # excludes what is reserved
+    holders: tuple[Holder, ...] | None  # None when the lists cannot be read
+
+
+class Instance(Struct, frozen=True):
+    """A MIG GPU instance."""
+
+    id: str
+    uuid: str
+    profile: str  # 1g.10gb
+    values: dict[str, float] = {}  # its activity, keyed as in Readings
+
+
+class Readings(Struct, frozen=True, tag=True):
+    """The slow tier of one card."""
+
+    uuid: str
+    values: dict[str, float]  # keyed as model.readings says; what could not be read is missing
+    utilization: dict[int, float] | None = None  # by pid, 0 to 1; None when unsupported
+    instances: tuple[Instance, ...] = ()
+
+
+class XidReport(Struct, frozen=True, tag=True):
+    """An Xid from NVML's event set, which names no process."""
+
+    at: float
+    uuid: str
+    code: int
+    mig_instance: str = ""
+
+
+class Lost(Struct, frozen=True, tag=True):
+    """NVML can no longer reach this card."""
+
+    uuid: str
+
+
+Report = Started | Failed | Memory | Readings | XidReport | Lost
+
+
+class Survey(Struct, frozen=True):
+    """All that NVML had to say at one time."""
+
+    state: NvmlState
+    detail: str = ""
+    library_version: str = ""
+    started: Started | None = None
+    memory: dict[str, Memory] = {}  # by UUID; whole cards only
+    readings: dict[str, Readings] = {}  # by UUID

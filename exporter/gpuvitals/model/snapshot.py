@@ -1,0 +1,109 @@
+"""Everything that the daemon knows at one moment. Outputs read nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuvitals.model.clock import Moment
+from gpuvitals.model.events import Event, EventKind, LogSource, SwitchCount, XidCount
+from gpuvitals.model.host import Driver, Finding
+from gpuvitals.model.nvml import NvmlState
+from gpuvitals.model.tasks import App, Process, Task
+
+Remedy = Literal["none", "reset_gpu", "reboot", "inspect_hardware"]  # in rising order
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """One piece of evidence against a card. With the action `none` it is only a warning."""
+
+    key: str  # xid_79, recovery_action, row_remap_pending, ...
+    action: Remedy
+    detail: str
+    since: float
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What a card needs."""
+
+    action: Remedy = "none"
+    advice: str = ""  # what to do, in a sentence
+    reasons: tuple[Reason, ...] = ()
+    warnings: tuple[Reason, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """The memory of a card, or of one MIG instance, and the processes that draw on it."""
+
+    mig_instance: str = ""
+    mig_uuid: str = ""
+    mig_profile: str = ""
+    total_bytes: int | None = None
+    reserved_bytes: int | None = None
+    used_bytes: int | None = None
+    peak_bytes: int | None = None
+    unattributed_bytes: int | None = None
+    exhaustion_seconds: float | None = None
+    processes: tuple[Process, ...] = ()
+    values: Mapping[str, float] = field(default_factory=dict)  # an instance's own activity
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """One card. Whatever is unsupported, failed or stale is None or missing."""
+
+    gpu: int
+    uuid: str
+    pci_bus_id: str
+    name: str = ""
+    minor: int | None = None
+    vbios: str = ""
+    compute_capability: str = ""
+    up: bool | None = None
+    asleep: bool = False
+    verdict: Verdict = Verdict()
+    memory: Pool = field(default_factory=Pool)
+    instances: tuple[Pool, ...] = ()
+    values: Mapping[str, float] = field(default_factory=dict)  # keyed as model.readings says
+    utilization: Mapping[int, float] | None = None  # by pid
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that limits what the daemon can see or keep."""
+
+    key: str  # processes_hidden, kernel_log, store, owners
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The machine at `taken`."""
+
+    taken: Moment
+    hostname: str = ""
+    demo: bool = False
+    nvml_state: NvmlState = "starting"
+    nvml_detail: str = ""
+    nvml_restarts: int = 0
+    paused_until: float | None = None
+    driver: Driver = field(default_factory=Driver)
+    cuda_version: str = ""
+    cards: tuple[Card, ...] = ()
+    tasks: tuple[Task, ...] = ()  # running ones, and those that ended in the last five minutes
+    history: tuple[Task, ...] = ()  # finished ones, newest first
+    apps: tuple[App, ...] = ()
+    events: tuple[Event, ...] = ()  # the latest, newest first
+    xids: tuple[XidCount, ...] = ()
+    task_xids: tuple[XidCount, ...] = ()
+    sxids: tuple[SwitchCount, ...] = ()
+    event_counts: Mapping[EventKind, int] = field(default_factory=dict)
+    log_source: LogSource = "kmsg"
+    log_up: bool = False
+    log_dropped: int = 0
+    store_up: bool = True
+    findings: tuple[Finding, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    unhealthy: str = ""  # why a restart would help; empty when it would not

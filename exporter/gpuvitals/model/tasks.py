@@ -1,0 +1,96 @@
+"""Who uses a card, and how."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+OwnerKind = Literal["boinc", "folding", "kubernetes", "slurm", "container", "systemd", "process"]
+Phase = Literal["ramp", "steady", "leak"]
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """What a process belongs to. Every text has been through `text.clean`."""
+
+    kind: OwnerKind
+    app: str  # what recurs
+    task: str  # this run
+    user: str = ""
+    project: str = ""
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    job_id: str = ""
+    app_name_known: bool = False  # `app` is BOINC's own app_name, not a program's file name
+    hint: str = ""  # what is hidden from us, and what would reveal it
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """One process, told apart from any other that has had its pid."""
+
+    pid: int
+    name: str
+    started: int  # clock ticks after boot; 0 when the process could not be seen
+    owner: Owner
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """One process's use of one card or MIG instance."""
+
+    identity: Identity
+    memory_bytes: int | None
+    graphics: bool = False
+    compute: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The memory of a card, or of one MIG instance, and the processes on it."""
+
+    uuid: str
+    mig_instance: str
+    capacity_bytes: int | None  # total less reserved
+    used_bytes: int | None
+    processes: tuple[Process, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One owner's use of one card or MIG instance: all its processes there, summed."""
+
+    id: str  # the same across restarts of the daemon
+    uuid: str
+    mig_instance: str
+    owner: Owner
+    running: bool
+    started: float  # seconds since the epoch
+    ended: float | None = None
+    memory_bytes: int | None = None
+    peak_bytes: int | None = None
+    phase: Phase | None = None
+    growth_bytes_per_second: float | None = None
+    ramp_seconds: float | None = None
+    exhaustion_seconds: float | None = None  # only during a leak
+    fits: bool | None = None
+    suspected_oom: bool = False
+    desktop: bool = False  # a program that draws on a screen
+    curve: tuple[tuple[float, int], ...] = ()  # (seconds after `started`, bytes), thinned
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    """What an app has been seen to need, judged for one card or MIG instance."""
+
+    uuid: str
+    mig_instance: str
+    kind: OwnerKind
+    app: str
+    peak_bytes: int  # the highest peak of its recent tasks
+    lowest_peak_bytes: int
+    lower_bound: bool  # the highest peak is that of a task that died while ramping
+    tasks_seen: int
+    tasks_fit: int | None
+    suspected_ooms: int = 0
+    project: str = ""
+    app_name_known: bool = False

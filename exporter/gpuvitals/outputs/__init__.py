@@ -1,0 +1,1 @@
+"""Views of a snapshot: metrics, JSON, the page and notifications."""

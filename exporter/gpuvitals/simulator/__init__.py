@@ -1,0 +1,1 @@
+"""Simulated cards below pynvml and a simulated host, for the demo and the tests."""

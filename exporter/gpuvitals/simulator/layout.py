@@ -1,0 +1,15 @@
+"""Where the parts of a simulated machine lie in its folder."""
+
+from pathlib import Path
+
+from gpuvitals.model.host import Paths
+
+
+def simulated_paths(folder: Path) -> Paths:
+    """The folder is the machine's root."""
+    return Paths(procfs=folder / "proc", sysfs=folder / "sys", rootfs=folder, kmsg=folder / "kmsg")
+
+
+def nvml_folder(folder: Path) -> Path:
+    """Where the simulated library finds its answers."""
+    return folder / "nvml"

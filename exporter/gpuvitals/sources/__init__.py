@@ -1,0 +1,1 @@
+"""Readers of the machine. They judge nothing."""

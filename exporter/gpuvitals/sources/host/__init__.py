@@ -1,0 +1,1 @@
+"""The driver's files, the PCI bus and the dynamic loader."""

@@ -1,0 +1,1 @@
+"""Kernel messages, live and saved, turned into events."""

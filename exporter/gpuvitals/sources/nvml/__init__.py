@@ -1,0 +1,1 @@
+"""The child process that loads NVML, and its supervisor."""

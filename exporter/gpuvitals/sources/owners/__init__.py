@@ -1,0 +1,1 @@
+"""From a pid to the task that it belongs to."""
