@@ -1,0 +1,75 @@
+"""What the kernel and the loaded module say of themselves."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from gpuvitals.model.host import DriverCard, Paths
+from gpuvitals.model.text import clean
+from gpuvitals.sources.host.files import names, read_fields, read_text, signature, status
+from gpuvitals.sources.host.pci import is_suspended
+
+VERSION = re.compile(r"(?<![\d.])\d{3,4}\.\d{1,4}(?:\.\d{1,4})?(?!\.?\d)", re.ASCII)
+_BUS_ID = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_UUID = re.compile(r"GPU-[0-9a-fA-F-]+")
+
+
+class _Incomplete(Exception):
+    """Carries a card that must be read again, past a cache that keeps only what is returned."""
+
+    def __init__(self, card: DriverCard) -> None:
+        self.card = card
+
+
+def boot_id(paths: Paths) -> str:
+    """This boot's id; empty when the kernel gives none."""
+    return clean(read_text(paths.procfs / "sys/kernel/random/boot_id"))
+
+
+def module_version(paths: Paths) -> str | None:
+    """The version of the loaded nvidia module, or None when it is not loaded."""
+    for path in (paths.sysfs / "module/nvidia/version", paths.procfs / "driver/nvidia/version"):
+        if found := VERSION.search(read_text(path).partition("\n")[0]):
+            return found[0]
+    return None
+
+
+def module_instance(paths: Paths) -> str | None:
+    """A token that changes when the module is reloaded, and only then."""
+    # sysfs numbers each new folder afresh, while its times change whenever the inode is evicted.
+    folder = status(paths.sysfs / "module/nvidia")
+    return folder and str(folder.st_ino)
+
+
+def driver_cards(paths: Paths) -> tuple[DriverCard, ...]:
+    """The module's cards in bus order. A sleeping one has only its bus id."""
+    folder = paths.procfs / "driver/nvidia/gpus"
+    found = (name for name in names(folder) if _BUS_ID.fullmatch(name.lower()))
+    in_order = sorted(found, key=lambda name: (len(name), name.lower()))
+    return tuple(_card(paths, folder / name) for name in in_order)
+
+
+def _card(paths: Paths, folder: Path) -> DriverCard:
+    if is_suspended(paths, folder.name.lower()):
+        return DriverCard(folder.name.lower())
+    try:
+        return _described(folder, signature(folder / "information"))
+    except _Incomplete as incomplete:
+        return incomplete.card
+
+
+@lru_cache(maxsize=256)
+def _described(folder: Path, _signature: object) -> DriverCard:
+    """Read once, since every read takes the driver's lock and keeps a laptop's card awake."""
+    fields = read_fields(folder / "information")
+    uuid, name = fields.get("GPU UUID", ""), fields.get("Model", "")
+    minor = fields.get("Device Minor", "")
+    card = DriverCard(
+        pci_bus_id=folder.name.lower(),
+        uuid=uuid if _UUID.fullmatch(uuid) else "",
+        name="" if name == "Unknown" else clean(name),
+        minor=int(minor) if minor.isdecimal() and len(minor) < 6 else None,
+    )
+    if not card.uuid:
+        raise _Incomplete(card)
+    return card

@@ -1,0 +1,100 @@
+"""Reading a machine's files, any of which may be missing, forbidden or not a file at all."""
+
+import os
+import stat
+from pathlib import Path
+
+ROOT = Path("/")
+_MOST_LINKS = 40  # the kernel's own limit
+
+Signature = tuple[int, int, int, int]
+
+
+def read_bytes(path: Path, limit: int = 1 << 16) -> bytes | None:
+    """The start of a regular file, or None when it cannot be read."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            return None
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(limit)
+    except (OSError, ValueError):
+        return None
+
+
+def read_text(path: Path, limit: int = 1 << 16) -> str:
+    """The start of a text file without the space around it; empty when it cannot be read."""
+    return (read_bytes(path, limit) or b"").decode("utf-8-sig", "replace").strip()
+
+
+def read_fields(path: Path) -> dict[str, str]:
+    """The `name: value` lines of a file."""
+    lines = (line.partition(":") for line in read_text(path).splitlines())
+    return {name.strip(): value.strip() for name, _, value in lines}
+
+
+def names(folder: Path) -> list[str]:
+    """What a folder holds, sorted; nothing when it cannot be listed."""
+    try:
+        return sorted(os.listdir(folder))  # noqa: PTH208 - several times faster than iterdir
+    except (OSError, ValueError):
+        return []
+
+
+def link_target(path: Path | str) -> str:
+    """What a symbolic link says; empty for anything else."""
+    try:
+        return os.readlink(path)  # noqa: PTH115 - a Path would normalise the text
+    except (OSError, ValueError):
+        return ""
+
+
+def status(path: Path) -> os.stat_result | None:
+    """`stat`, or None."""
+    try:
+        return path.stat()
+    except (OSError, ValueError):
+        return None
+
+
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, this does not raise for a forbidden folder."""
+    return status(path) is not None
+
+
+def signature(path: Path) -> Signature | None:
+    """What changes when the file does."""
+    found = status(path)
+    return found and (found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns)
+
+
+def resolve(root: Path, path: str) -> str:
+    """Follow the links in `path` as a process whose root is `root` would."""
+    base = str(root).rstrip("/")
+    done, links = "", 0
+    waiting = path.split("/")[::-1]
+    while waiting:
+        part = waiting.pop()
+        if part in ("", "."):
+            continue
+        if part == "..":
+            done = done.rpartition("/")[0]
+        elif not (target := link_target(f"{base}{done}/{part}")):
+            done = f"{done}/{part}"
+        elif (links := links + 1) > _MOST_LINKS:
+            return "/\0"  # names no file
+        else:
+            if target.startswith("/"):
+                done = ""
+                target = target.removeprefix(f"{base}/") if _made_outside(base, target) else target
+            waiting += target.split("/")[::-1]
+    return done or "/"
+
+
+def _made_outside(base: str, target: str) -> bool:
+    """Whether a link spells out the tree's own place, as one made from outside the tree does."""
+    return target.startswith(f"{base}/") and not exists(Path(base + base))
+
+
+def inside(root: Path, path: str) -> Path:
+    """Where this process finds what the tree at `root` calls `path`."""
+    return Path(f"{str(root).rstrip('/')}{resolve(root, path)}")

@@ -1,0 +1,42 @@
+"""glibc's /etc/ld.so.cache, in the layout that it has had since 2.2."""
+
+import os
+import struct
+
+MAGIC = b"glibc-ld.so.cache1.1"
+HEADER = struct.Struct("=20sIIB3xI12x")  # magic, entries, string bytes, byte order, extensions
+ENTRY = struct.Struct("=iIIIQ")  # kind, name, path, unused, hardware capabilities
+
+_OLD_MAGIC = b"ld.so-1.7.0"
+_OLD_HEADER = struct.Struct("=12sI")
+_OLD_ENTRY_SIZE = 12
+_LONGEST_PATH = 4096
+
+# ELF's number for each 64-bit machine that NVIDIA supports, and the cache's number for it.
+_MACHINES = {"x86_64": (62, 0x0303), "aarch64": (183, 0x0A03), "ppc64le": (21, 0x0503)}
+ELF_MACHINE, KIND = _MACHINES.get(os.uname().machine, _MACHINES["x86_64"])
+
+
+def look_up(cache: bytes, soname: str) -> str | None:
+    """The path that the cache gives for this architecture. A damaged cache gives none."""
+    start = _start(cache)
+    if not cache.startswith(MAGIC, start) or len(cache) < start + HEADER.size:
+        return None
+    first = start + HEADER.size
+    end = first + HEADER.unpack_from(cache, start)[1] * ENTRY.size
+    if end > len(cache):
+        return None
+    wanted = os.fsencode(soname) + b"\0"
+    for kind, name, path, _, capabilities in ENTRY.iter_unpack(cache[first:end]):
+        if kind == KIND and not capabilities and cache.startswith(wanted, start + name):
+            text, ended, _ = cache[start + path : start + path + _LONGEST_PATH].partition(b"\0")
+            return os.fsdecode(text) if text and ended else None
+    return None
+
+
+def _start(cache: bytes) -> int:
+    """Before glibc 2.32, ldconfig put a table in an older layout first."""
+    if not cache.startswith(_OLD_MAGIC) or len(cache) < _OLD_HEADER.size:
+        return 0
+    end: int = _OLD_HEADER.size + _OLD_HEADER.unpack_from(cache)[1] * _OLD_ENTRY_SIZE
+    return end + -end % 8

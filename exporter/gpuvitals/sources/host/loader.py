@@ -1,0 +1,128 @@
+"""Which library the dynamic loader would give a program that started now."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from gpuvitals.model.facts import CUDA, NVML, Library
+from gpuvitals.model.host import Paths
+from gpuvitals.sources.host import ldcache
+from gpuvitals.sources.host.driver import VERSION
+from gpuvitals.sources.host.files import ROOT, inside, names, read_bytes, resolve, signature, status
+
+TRIPLET = f"{os.uname().machine.replace('ppc64le', 'powerpc64le')}-linux-gnu"
+DEFAULT_FOLDERS = (
+    f"/lib/{TRIPLET}",
+    f"/usr/lib/{TRIPLET}",
+    "/lib64",
+    "/usr/lib64",
+    "/lib",
+    "/usr/lib",
+)
+_LARGEST_CACHE = 16 << 20
+_LARGEST_STUB = 512 << 10  # the toolkit's are under 100 KiB, and the driver's over 1 MiB
+
+
+class Loader:
+    """glibc's search: LD_LIBRARY_PATH, then the cache, then the default folders."""
+
+    def __init__(self, paths: Paths, library_path: str) -> None:
+        self._trees = [tree for tree in (paths.driver_root, paths.rootfs) if tree]
+        self._listed: list[tuple[Path, str]] = []
+        for entry in re.split("[:;]", library_path) if library_path else ():
+            with suppress(OSError):  # a relative entry, from a folder that has been deleted
+                self._listed += _places(paths.rootfs, str(Path(entry).absolute()))
+
+    def find(self, soname: str) -> Library | None:
+        """The library that would be loaded under this name."""
+        return next(self.candidates(soname), None)
+
+    def candidates(self, soname: str) -> Iterator[Library]:
+        """Every library of this name on the search path, the loader's choice first."""
+        for tree, folder in self._listed:
+            if library := library_at(tree, f"{folder}/{soname}"):
+                yield replace(library, by_variable=True)
+        for tree in self._trees:
+            yield from _installed(tree, soname)
+
+
+def loadable_nvml(paths: Paths) -> str | None:
+    """The file to open for NVML when only the driver's own tree has it."""
+    if paths.driver_root is None:
+        return None
+    own = Loader(Paths(), os.environ.get("LD_LIBRARY_PATH", "")).find(NVML)
+    if own and not own.stub:
+        return None
+    library = next(_installed(paths.driver_root, NVML), None)
+    return library and library.file
+
+
+def library_at(tree: Path, path: str) -> Library | None:
+    """The library that `tree` has at `path`, unless it is for another architecture."""
+    if tree == ROOT and status(Path(path)) is None:
+        return None  # the common case, without following links by hand
+    real = resolve(tree, path)
+    file = tree / real.lstrip("/")
+    found = status(file)
+    if found is None or not stat.S_ISREG(found.st_mode) or _foreign(file, signature(file)):
+        return None
+    version = _version(file.name) or _twins_version(file)
+    # WSL2's libraries are small and unversioned too, but they forward to the Windows driver.
+    bare = file.name in (CUDA, NVML, "libcuda.so", "libnvidia-ml.so") and "/wsl/" not in real
+    stub = file.parent.name == "stubs" or (bare and not version and found.st_size < _LARGEST_STUB)
+    folder = str(PurePosixPath(path).parent)
+    return Library(real, None if stub else version, stub, folder, file=str(file))
+
+
+def _places(rootfs: Path, folder: str) -> list[tuple[Path, str]]:
+    """A folder in this process's variable may be the host's, or one of its own."""
+    if rootfs == ROOT:
+        return [(ROOT, folder)]
+    if folder.startswith(f"{rootfs.absolute()}/"):
+        return [(rootfs, folder.removeprefix(str(rootfs.absolute())))]
+    return [(rootfs, folder), (ROOT, folder)]
+
+
+def _installed(tree: Path, soname: str) -> Iterator[Library]:
+    cache = inside(tree, "/etc/ld.so.cache")
+    cached = _cached(cache, signature(cache), soname)
+    if cached and (library := library_at(tree, cached)):
+        yield library
+    for folder in DEFAULT_FOLDERS:
+        if library := library_at(tree, f"{folder}/{soname}"):
+            yield library
+
+
+@lru_cache(maxsize=32)
+def _cached(cache: Path, _signature: object, soname: str) -> str | None:
+    return ldcache.look_up(read_bytes(cache, _LARGEST_CACHE) or b"", soname)
+
+
+@lru_cache(maxsize=64)
+def _foreign(file: Path, _signature: object) -> bool:
+    header = read_bytes(file, 20) or b""
+    if not header.startswith(b"\x7fELF") or len(header) < 20:
+        return False
+    machine = int.from_bytes(header[18:], "little")
+    return header[4] == 1 or (header[4] == 2 and machine not in (0, ldcache.ELF_MACHINE))
+
+
+def _version(name: str) -> str | None:
+    suffix = name.partition(".so.")[2]
+    return suffix if VERSION.fullmatch(suffix) else None
+
+
+def _twins_version(file: Path) -> str | None:
+    """Apptainer mounts a library under each of its names, so that no link leads to the version."""
+    stem, own = file.name.partition(".so")[0], status(file)
+    for name in names(file.parent):
+        if name.startswith(f"{stem}.so.") and (version := _version(name)):
+            twin = status(file.parent / name)
+            if own and twin and os.path.samestat(own, twin):
+                return version
+    return None
