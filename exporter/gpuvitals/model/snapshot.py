@@ -64,6 +64,7 @@ class Card:
     up: bool | None = None
     asleep: bool = False
     verdict: Verdict = Verdict()
+    last_xid: tuple[int, str] | None = None  # code and name, of this boot
     memory: Pool = field(default_factory=Pool)
     instances: tuple[Pool, ...] = ()
     values: Mapping[str, float] = field(default_factory=dict)  # keyed as model.readings says

@@ -1,0 +1,165 @@
+"""The JSON documents of the HTTP API and the commands. Their keys are a public interface."""
+
+from typing import Any
+
+from msgspec import to_builtins
+
+from gpuvitals import __version__
+from gpuvitals.model.events import Event
+from gpuvitals.model.snapshot import Card, Pool, Snapshot
+from gpuvitals.model.tasks import Owner, Process, Task
+
+Document = dict[str, Any]
+
+STATUS_EVENTS = 20
+
+
+def _owner(owner: Owner) -> Document:
+    document: Document = to_builtins(owner)
+    return document
+
+
+def event_document(event: Event) -> Document:
+    """One event, as `scan` gives it."""
+    document: Document = {
+        "kind": event.kind,
+        "pci": event.pci,
+        "code": event.code,
+        "pid": event.pid,
+        "process": event.process,
+        "count": event.count,
+        "action": event.action,
+        "cause": event.cause,
+        "name": event.name,
+        "advice": event.advice,
+        "problem": event.problem,
+        "follows": event.follows,
+        "message": event.message,
+        "mig_instance": event.mig_instance,
+        "time": event.time,
+        "uptime": event.uptime,
+        "source": event.source,
+    }
+    if event.kind == "api_mismatch":
+        document.update(client_version=event.client_version, module_version=event.module_version)
+    return document
+
+
+def _live_event(event: Event) -> Document:
+    return {
+        **event_document(event),
+        "gpu": event.gpu,
+        "uuid": event.uuid or None,
+        "task": event.owner.task if event.owner else None,
+        "owner": _owner(event.owner) if event.owner else None,
+    }
+
+
+def events_document(snapshot: Snapshot) -> Document:
+    """The latest events, newest first."""
+    return {"events": [_live_event(event) for event in snapshot.events]}
+
+
+def _process(process: Process) -> Document:
+    identity = process.identity
+    return {
+        "pid": identity.pid,
+        "process": identity.name,
+        "memory_bytes": process.memory_bytes,
+        "kind": identity.owner.kind,
+        "task": identity.owner.task,
+    }
+
+
+def _pool(pool: Pool) -> Document:
+    return {
+        "total_bytes": pool.total_bytes,
+        "reserved_bytes": pool.reserved_bytes,
+        "used_bytes": pool.used_bytes,
+        "peak_bytes": pool.peak_bytes,
+        "unattributed_bytes": pool.unattributed_bytes,
+        "exhaustion_seconds": pool.exhaustion_seconds,
+    }
+
+
+def _card(card: Card) -> Document:
+    return {
+        "gpu": card.gpu,
+        "uuid": card.uuid,
+        "name": card.name,
+        "pci_bus_id": card.pci_bus_id,
+        "up": card.up,
+        "asleep": card.asleep,
+        **to_builtins(card.verdict),
+        "memory": _pool(card.memory),
+        "processes": [_process(process) for process in card.memory.processes],
+        "instances": [
+            {
+                "mig_instance": pool.mig_instance,
+                "profile": pool.mig_profile,
+                "memory": _pool(pool),
+                "processes": [_process(process) for process in pool.processes],
+            }
+            for pool in card.instances
+        ],
+        "readings": dict(card.values),
+    }
+
+
+def problems(snapshot: Snapshot) -> list[str]:
+    """What a scheduler should drain the machine for: a verdict, a lost card, a mismatch, a hang."""
+    found = []
+    for card in snapshot.cards:
+        if card.verdict.action != "none":
+            found.append(f"GPU {card.gpu}: {card.verdict.reasons[0].detail}. {card.verdict.advice}")
+        elif card.up is False:
+            found.append(f"GPU {card.gpu} does not answer.")
+    driver = snapshot.driver
+    if driver.mismatch:
+        found.append(
+            f"The kernel module is {driver.module_version or 'of one version'} but the libraries "
+            f"are {driver.library_version or 'of another'}, so new programs fail. "
+            "Reload the module or reboot."
+        )
+    if snapshot.nvml_state == "hung":
+        found.append(f"The driver does not answer: {snapshot.nvml_detail}.")
+    return found
+
+
+def status_document(snapshot: Snapshot) -> Document:
+    """Verdicts, cards, checks and the last few events."""
+    found = problems(snapshot)
+    return {
+        "ok": not found,
+        "problems": found,
+        "version": __version__,
+        "hostname": snapshot.hostname,
+        "demo": snapshot.demo,
+        "time": snapshot.taken.wall,
+        "nvml": {
+            "state": snapshot.nvml_state,
+            "detail": snapshot.nvml_detail,
+            "paused_until": snapshot.paused_until,
+        },
+        "driver": {**to_builtins(snapshot.driver), "cuda_version": snapshot.cuda_version or None},
+        "kernel_log": {"up": snapshot.log_up, "source": snapshot.log_source},
+        "cards": [_card(card) for card in snapshot.cards],
+        "findings": to_builtins(snapshot.findings),
+        "notices": to_builtins(snapshot.notices),
+        "events": [_live_event(event) for event in snapshot.events[:STATUS_EVENTS]],
+    }
+
+
+def _task(task: Task, numbers: dict[str, int]) -> Document:
+    document: Document = to_builtins(task)
+    return {**document.pop("owner"), "gpu": numbers.get(task.uuid), **document}
+
+
+def tasks_document(snapshot: Snapshot) -> Document:
+    """Running tasks, then finished ones, newest first; and what each app needs on each card."""
+    numbers = {card.uuid: card.gpu for card in snapshot.cards}
+    running = [task for task in snapshot.tasks if task.running]
+    return {
+        "tasks": [_task(task, numbers) for task in (*running, *snapshot.history)],
+        "apps": [{**to_builtins(app), "gpu": numbers.get(app.uuid)} for app in snapshot.apps],
+    }

@@ -1,0 +1,125 @@
+"""Cards: what they are, what they need, their memory and their readings."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from gpuvitals.model.readings import READINGS, Gpm, Reading
+from gpuvitals.model.snapshot import Card, Pool, Remedy, Snapshot
+from gpuvitals.outputs.metrics.exposition import Family, Sample, family, labels
+
+CARD = ("gpu", "uuid")
+POOL = (*CARD, "mig_instance")
+
+INFO = family(
+    "gpu_info",
+    "What the card is.",
+    (*CARD, "name", "pci_bus_id", "vbios_version", "compute_capability"),
+)
+UP = family(
+    "gpu_up",
+    "1 when the card answers, 0 when it is lost or it alone hangs.",
+    CARD,
+    "NVML as a whole is neither down nor paused",
+)
+ASLEEP = family(
+    "gpu_asleep",
+    "1 while the card is left alone so that it can sleep.",
+    CARD,
+    "that is so",
+)
+ACTION = family(
+    "gpu_action",
+    f"1 on what the card needs: {', '.join(get_args(Remedy))}.",
+    (*CARD, "action"),
+)
+REASON = family(
+    "gpu_action_reason", "1 for each reason behind the verdict.", (*CARD, "reason"), "there is one"
+)
+WARNING = family(
+    "gpu_warning",
+    "1 for each sign of trouble that needs no action yet.",
+    (*CARD, "reason"),
+    "there is one",
+)
+MIG_INFO = family(
+    "mig_info", "What the MIG instance is.", (*POOL, "mig_uuid", "profile"), "MIG is on"
+)
+
+_MEMORY = (
+    ("total_bytes", "All of the memory, with what the driver reserves.", ""),
+    ("reserved_bytes", "Memory that the driver keeps for itself.", "the driver tells it apart"),
+    ("used_bytes", "Memory in use, without what is reserved.", ""),
+    ("peak_bytes", "Highest use in the peak window. Scraping does not reset it.", ""),
+    (
+        "unattributed_bytes",
+        "Memory that no visible process explains: hidden ones, or managed memory.",
+        "",
+    ),
+    ("exhaustion_seconds", "Forecast of the time until the memory is full.", "during a leak"),
+)
+MEMORY = {name: family(f"memory_{name}", text, CARD, when) for name, text, when in _MEMORY}
+MIG_MEMORY = {
+    name: family(f"mig_memory_{name}", text, POOL, when or "MIG is on")
+    for name, text, when in _MEMORY
+}
+
+
+def _family(reading: Reading, prefix: str = "", owner: tuple[str, ...] = CARD) -> Family:
+    names = (*owner, reading.label) if reading.label else owner
+    needs = ", ".join(filter(None, (reading.needs, "MIG is on" if prefix else "")))
+    return family(prefix + reading.name, reading.help, names, needs)
+
+
+VALUES = {reading.name: _family(reading) for reading in READINGS}
+MIG_VALUES = {
+    reading.name: _family(reading, "mig_", POOL)
+    for reading in READINGS
+    if not reading.label and isinstance(reading.sources[""][0], Gpm)
+}
+
+_SERIES = [
+    (reading.key(value), VALUES[reading.name], f',{reading.label}="{value}"' if value else "")
+    for reading in READINGS
+    for value in reading.sources
+]
+
+
+def card_labels(card: Card) -> str:
+    return labels(gpu=card.gpu, uuid=card.uuid)
+
+
+def _memory(families: dict[str, Family], spelled: str, pool: Pool) -> Iterator[Sample]:
+    for name, metric in families.items():
+        yield metric, spelled, getattr(pool, name)
+
+
+def _card(card: Card) -> Iterator[Sample]:
+    own = card_labels(card)
+    facts = labels(
+        name=card.name,
+        pci_bus_id=card.pci_bus_id,
+        vbios_version=card.vbios,
+        compute_capability=card.compute_capability,
+    )
+    yield INFO, f"{own},{facts}", 1
+    yield UP, own, card.up
+    yield ASLEEP, own, 1 if card.asleep else None
+    for action in get_args(Remedy):
+        yield ACTION, f'{own},action="{action}"', action == card.verdict.action
+    for metric, reasons in (REASON, card.verdict.reasons), (WARNING, card.verdict.warnings):
+        for reason in reasons:
+            yield metric, f"{own},{labels(reason=reason.key)}", 1
+    yield from _memory(MEMORY, own, card.memory)
+    for key, metric, label in _SERIES:
+        yield metric, own + label, card.values.get(key)
+    for pool in card.instances:
+        instance = f"{own},{labels(mig_instance=pool.mig_instance)}"
+        yield MIG_INFO, f"{instance},{labels(mig_uuid=pool.mig_uuid, profile=pool.mig_profile)}", 1
+        yield from _memory(MIG_MEMORY, instance, pool)
+        for name, metric in MIG_VALUES.items():
+            yield metric, instance, pool.values.get(name)
+
+
+def collect(snapshot: Snapshot) -> Iterator[Sample]:
+    for card in snapshot.cards:
+        yield from _card(card)

@@ -1,0 +1,53 @@
+"""Xids and the rest of the kernel log."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from gpuvitals.model.events import EventKind
+from gpuvitals.model.snapshot import Snapshot
+from gpuvitals.outputs.metrics.cards import CARD, card_labels
+from gpuvitals.outputs.metrics.exposition import Sample, family, labels
+from gpuvitals.outputs.metrics.tasks import TASK, task_labels
+
+_XID = (*CARD, "xid", "cause", "action")
+_SEEN = "the code has been seen"
+_RECENT = "the task raised it, and runs or has just ended"
+
+XIDS = family("xid_errors_total", "Xids, kept across restarts and reboots.", _XID, _SEEN)
+XID_LAST = family("xid_last_timestamp_seconds", "When this Xid last occurred.", _XID, _SEEN)
+TASK_XIDS = family("task_xid_errors_total", "Xids that named the task.", (*TASK, "xid"), _RECENT)
+TASK_XID_LAST = family(
+    "task_xid_last_timestamp_seconds", "When this Xid last named the task.", (*TASK, "xid"), _RECENT
+)
+SXIDS = family("sxid_errors_total", "Errors of the NVSwitches.", ("sxid", "fatal"), _SEEN)
+SXID_LAST = family(
+    "sxid_last_timestamp_seconds", "When this SXid last occurred.", ("sxid", "fatal"), _SEEN
+)
+EVENTS = family(
+    "kernel_events_total", f"Events of each kind: {', '.join(get_args(EventKind))}.", ("kind",)
+)
+LOG_UP = family("kernel_log_up", "1 when the kernel log is being read.", ("source",))
+LOG_DROPPED = family("kernel_log_dropped_total", "Records overwritten before they were read.")
+
+
+def collect(snapshot: Snapshot) -> Iterator[Sample]:
+    cards = {card.uuid: card_labels(card) for card in snapshot.cards}
+    cards[""] = labels(gpu="", uuid="")
+    for xid in snapshot.xids:
+        if own := cards.get(xid.uuid):
+            spelled = f"{own},{labels(xid=xid.code, cause=xid.cause, action=xid.action)}"
+            yield XIDS, spelled, xid.count
+            yield XID_LAST, spelled, xid.last
+    for xid in snapshot.task_xids:
+        if xid.owner and (own := cards.get(xid.uuid)):
+            spelled = f'{own},{task_labels(xid.mig_instance, xid.owner)},xid="{xid.code}"'
+            yield TASK_XIDS, spelled, xid.count
+            yield TASK_XID_LAST, spelled, xid.last
+    for sxid in snapshot.sxids:
+        spelled = labels(sxid=sxid.code, fatal="true" if sxid.fatal else "false")
+        yield SXIDS, spelled, sxid.count
+        yield SXID_LAST, spelled, sxid.last
+    for kind in get_args(EventKind):
+        yield EVENTS, f'kind="{kind}"', snapshot.event_counts.get(kind, 0)
+    yield LOG_UP, labels(source=snapshot.log_source), snapshot.log_up
+    yield LOG_DROPPED, "", snapshot.log_dropped

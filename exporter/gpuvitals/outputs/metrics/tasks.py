@@ -1,0 +1,176 @@
+"""Processes, tasks and apps."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from gpuvitals.model.snapshot import Card, Snapshot
+from gpuvitals.model.tasks import Owner, Phase, Process, Task
+from gpuvitals.outputs.metrics.cards import CARD, POOL, card_labels
+from gpuvitals.outputs.metrics.exposition import Sample, family, labels
+
+MOST_PROCESSES = 64  # a card
+MOST_TASKS = 32  # a card: so many running, and so many that have ended
+OTHER = "(other)"
+
+TASK = (*POOL, "kind", "app", "task")
+_PROCESS = (*POOL, "pid", "process")
+_APP = (*POOL, "kind", "app")
+_RUNNING = "the task runs"
+_LEARNED = "a task of the app has finished"
+
+PROCESS_MEMORY = family(
+    "process_memory_bytes",
+    "Memory that the process holds.",
+    _PROCESS,
+    "the driver gives it (WSL2 does not)",
+)
+PROCESS_UTILIZATION = family(
+    "process_utilization_ratio",
+    "Share of the time in which a kernel of the process was running.",
+    _PROCESS,
+    "MIG is off",
+)
+PROCESSES = family("processes", "Processes that use the card.", CARD)
+PROCESSES_OMITTED = family(
+    "processes_omitted", f"Processes past the cap, summed as {OTHER}.", CARD, "there are any"
+)
+TASKS_OMITTED = family(
+    "tasks_omitted",
+    f"Tasks past the cap. The memory of those that run is summed as {OTHER}.",
+    CARD,
+    "there are any",
+)
+INFO = family(
+    "task_info",
+    "Whose task it is.",
+    (*TASK, "user", "project", "namespace", "pod", "container", "job_id"),
+)
+MEMORY = family("task_memory_bytes", "Memory of all the task's processes.", TASK, _RUNNING)
+PEAK = family("task_memory_peak_bytes", "Highest memory over the task's life.", TASK)
+GROWTH = family(
+    "task_memory_growth_bytes_per_second", "How fast the task's memory grows.", TASK, _RUNNING
+)
+RAMP = family(
+    "task_ramp_seconds",
+    "Time from the task's first allocation to its plateau.",
+    TASK,
+    "the whole ramp was seen",
+)
+PHASE = family(
+    "task_phase", "1 on the task's phase: ramp, steady, leak.", (*TASK, "phase"), _RUNNING
+)
+FITS = family(
+    "task_fits",
+    "0 when the app needs more than the card has left for this task.",
+    TASK,
+    "the app's need is known",
+)
+DESKTOP = family("task_desktop", "1 for a program that draws on a screen.", TASK, "it is one")
+APP_PEAK = family(
+    "app_memory_peak_bytes", "Highest peak of the app's recent tasks.", _APP, _LEARNED
+)
+APP_FIT = family("app_tasks_fit", "How many of the app's tasks fit at once.", _APP, _LEARNED)
+APP_OOMS = family(
+    "app_suspected_ooms_total",
+    "Tasks of the app that seem to have died for lack of memory.",
+    _APP,
+    _LEARNED,
+)
+
+
+def task_labels(mig_instance: str, owner: Owner) -> str:
+    return labels(mig_instance=mig_instance, kind=owner.kind, app=owner.app, task=owner.task)
+
+
+def _sums(rest: Sequence[tuple[str, int | None]]) -> dict[str, int]:
+    """The memory of what is past a cap, by MIG instance."""
+    sums: dict[str, int] = defaultdict(int)
+    for instance, memory in rest:
+        if memory is not None:
+            sums[instance] += memory
+    return sums
+
+
+def _processes(card: Card, own: str) -> Iterator[Sample]:
+    found: list[tuple[str, Process]] = [
+        (pool.mig_instance, process)
+        for pool in (card.memory, *card.instances)
+        for process in pool.processes
+    ]
+    found.sort(key=lambda each: -(each[1].memory_bytes or 0))
+    yield PROCESSES, own, len(found) if card.up else None
+    for instance, process in found[:MOST_PROCESSES]:
+        pid = process.identity.pid
+        spelled = f"{own},{labels(mig_instance=instance, pid=pid, process=process.identity.name)}"
+        yield PROCESS_MEMORY, spelled, process.memory_bytes
+        if card.utilization is not None:
+            yield PROCESS_UTILIZATION, spelled, card.utilization.get(pid)
+    rest = [(instance, process.memory_bytes) for instance, process in found[MOST_PROCESSES:]]
+    yield PROCESSES_OMITTED, own, len(rest) or None
+    for instance, memory in _sums(rest).items():
+        yield (
+            PROCESS_MEMORY,
+            f"{own},{labels(mig_instance=instance, pid='', process=OTHER)}",
+            memory,
+        )
+
+
+def _task(task: Task, own: str) -> Iterator[Sample]:
+    owner = task.owner
+    spelled = f"{own},{task_labels(task.mig_instance, owner)}"
+    whose = labels(
+        user=owner.user,
+        project=owner.project,
+        namespace=owner.namespace,
+        pod=owner.pod,
+        container=owner.container,
+        job_id=owner.job_id,
+    )
+    yield INFO, f"{spelled},{whose}", 1
+    yield PEAK, spelled, task.peak_bytes
+    yield RAMP, spelled, task.ramp_seconds
+    yield FITS, spelled, task.fits
+    yield DESKTOP, spelled, 1 if task.desktop else None
+    if task.running:
+        yield MEMORY, spelled, task.memory_bytes
+        yield GROWTH, spelled, task.growth_bytes_per_second
+        for phase in get_args(Phase) if task.phase else ():
+            yield PHASE, f'{spelled},phase="{phase}"', phase == task.phase
+
+
+def _tasks(tasks: Sequence[Task], own: str) -> Iterator[Sample]:
+    # A task that an alert is about keeps its series, however small it is.
+    ranked = sorted(
+        tasks,
+        key=lambda t: (
+            not (t.fits is False or t.phase == "leak"),
+            -((t.memory_bytes if t.running else t.peak_bytes) or 0),
+        ),
+    )
+    running = [task for task in ranked if task.running]
+    ended = [task for task in ranked if not task.running]
+    shown = running[:MOST_TASKS] + ended[:MOST_TASKS]
+    for task in shown:
+        yield from _task(task, own)
+    yield TASKS_OMITTED, own, len(tasks) - len(shown) or None
+    rest = [(task.mig_instance, task.memory_bytes) for task in running[MOST_TASKS:]]
+    for instance, memory in _sums(rest).items():
+        spelled = labels(mig_instance=instance, kind=OTHER, app=OTHER, task=OTHER)
+        yield MEMORY, f"{own},{spelled}", memory
+
+
+def collect(snapshot: Snapshot) -> Iterator[Sample]:
+    tasks: dict[str, list[Task]] = defaultdict(list)
+    for task in snapshot.tasks:
+        tasks[task.uuid].append(task)
+    cards = {card.uuid: card_labels(card) for card in snapshot.cards}
+    for card in snapshot.cards:
+        yield from _processes(card, cards[card.uuid])
+        yield from _tasks(tasks[card.uuid], cards[card.uuid])
+    for app in snapshot.apps:
+        if own := cards.get(app.uuid):
+            spelled = f"{own},{labels(mig_instance=app.mig_instance, kind=app.kind, app=app.app)}"
+            yield APP_PEAK, spelled, app.peak_bytes
+            yield APP_FIT, spelled, app.tasks_fit
+            yield APP_OOMS, spelled, app.suspected_ooms
