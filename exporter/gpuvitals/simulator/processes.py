@@ -1,0 +1,150 @@
+"""The processes of a simulated machine, with the files that their owners would write."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from pathlib import Path
+
+from gpuvitals.simulator.layout import simulated_paths
+
+ACCOUNT_KEY = "5ec2e75ec2e75ec2e75ec2e75ec2e700"  # in each BOINC slot; must be shown nowhere
+
+
+class Processes:
+    """Starting a pid that is in use replaces its process, as pid reuse does."""
+
+    def __init__(self, folder: Path) -> None:
+        paths = simulated_paths(folder.absolute())
+        self._procfs, self._root = paths.procfs, paths.rootfs
+        self._started: dict[int, int] = {}
+        self._leftovers: dict[int, list[Path]] = {}
+
+    def plain(self, pid: int, name: str, user: str = "demo") -> None:
+        self._start(pid, name, user, f"/user.slice/user-{self._uid(user)}.slice/session-1.scope")
+
+    def service(self, pid: int, unit: str, name: str) -> None:
+        self._start(pid, name, "root", f"/system.slice/{unit}")
+
+    def slurm(self, pid: int, job: str | int, name: str = "python", user: str = "demo") -> None:
+        self._start(pid, name, user, f"/system.slice/slurmstepd.scope/job_{job}/step_0/user/task_0")
+
+    def container(self, pid: int, container_name: str, name: str = "python") -> None:
+        identifier = _digest(container_name)
+        config = self._root / "var/lib/docker/containers" / identifier / "config.v2.json"
+        _write(config, json.dumps({"ID": identifier, "Name": f"/{container_name}"}))
+        self._start(pid, name, "root", f"/system.slice/docker-{identifier}.scope", [config.parent])
+
+    def kubernetes(
+        self, pid: int, namespace: str, pod: str, container: str, name: str = "python"
+    ) -> None:
+        uid = str(uuid.UUID(_digest(f"{namespace}/{pod}")[:32]))
+        identifier = _digest(f"{namespace}/{pod}/{container}")
+        logs = self._root / "var/log"
+        pod_folder = logs / "pods" / f"{namespace}_{pod}_{uid}"
+        link = logs / "containers" / (f"{pod}_{namespace}_{container}-{identifier}"[:251] + ".log")
+        _write(pod_folder / container / "0.log", "")
+        _write(link, "")
+        group = f"/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice"
+        group += f"/cri-containerd-{identifier}.scope"
+        self._start(pid, name, "root", group, [pod_folder, link])
+
+    def boinc(self, pid: int, project: str, app: str, result: str) -> None:
+        """`project` is the project's folder, such as `einstein.phys.uwm.edu`."""
+        slot = self._root / "var/lib/boinc/slots" / str(pid)
+        _write(
+            slot / "init_data.xml",
+            f"<app_init_data>\n<app_name>{app}</app_name>\n"
+            f"<project_preferences>\n</project_preferences>\n"
+            f"<project_dir>/var/lib/boinc/projects/{project}</project_dir>\n"
+            f"<authenticator>{ACCOUNT_KEY}</authenticator>\n"
+            f"<result_name>{result}</result_name>\n</app_init_data>\n",
+        )
+        arguments = [f"../../projects/{project}/{app}", "--device", "0"]
+        self._start(
+            pid, app, "boinc", "/system.slice/boinc-client.service", [slot], arguments, slot
+        )
+
+    def folding(self, pid: int, project: int | str, run: int, clone: int, gen: int) -> None:
+        work = self._root / "var/lib/fah-client/work"
+        unit = work / f"unit{pid}"
+        _write(
+            unit / "logfile_01.txt", f"Project: {project} (Run {run}, Clone {clone}, Gen {gen})\n"
+        )
+        arguments = ["FahCore_23", "-dir", unit.name, "-suffix", "01"]
+        group = "/system.slice/fah-client.service"
+        self._start(pid, "FahCore_23", "fah-client", group, [unit], arguments, work)
+
+    def end(self, pid: int) -> None:
+        self._remove_process(pid)
+        self._tidy(self._leftovers.pop(pid, []))
+
+    def _start(
+        self,
+        pid: int,
+        name: str,
+        user: str,
+        cgroup: str,
+        leftovers: list[Path] | None = None,
+        arguments: list[str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        ticks = int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
+        # Only the latest few are kept: older pids cannot have started within this tick.
+        self._started = {each: at for each, at in self._started.items() if at >= ticks}
+        started = self._started[pid] = max(ticks, self._started.get(pid, 0) + 1)
+        comm = os.fsdecode(os.fsencode(name)[:15])
+        uid = self._uid(user)
+        # Built aside, so that a reader never meets half a process.
+        draft = self._procfs / f".new-{pid}"
+        _write(draft / "comm", f"{comm}\n")
+        _write(draft / "cgroup", f"0::{cgroup}\n")
+        _write(draft / "cmdline", "\0".join(arguments or [name]) + "\0")
+        _write(draft / "stat", f"{pid} ({comm}) S 1{' 0' * 17} {started}{' 0' * 30}\n")
+        _write(draft / "status", f"Pid:\t{pid}\nPPid:\t1\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\n")
+        (draft / "cwd").symlink_to(cwd or self._root)
+        self._remove_process(pid)
+        draft.rename(self._procfs / str(pid))
+        replaced = self._leftovers.pop(pid, [])
+        if leftovers:
+            self._leftovers[pid] = leftovers
+        self._tidy(replaced)
+
+    def _remove_process(self, pid: int) -> None:
+        folder = self._procfs / str(pid)
+        if folder.exists():
+            shutil.rmtree(folder.rename(self._procfs / f".old-{pid}"))
+
+    def _tidy(self, paths: list[Path]) -> None:
+        """Remove an ended process's files, but for those that a running one shares."""
+        for path in paths:
+            if any(path in others for others in self._leftovers.values()):
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    def _uid(self, user: str) -> int:
+        """The user's number. A new user is added to etc/passwd."""
+        passwd = self._root / "etc/passwd"
+        text = os.fsdecode(passwd.read_bytes()) if passwd.exists() else ""
+        accounts = [line.split(":") for line in text.split("\n") if line.count(":") >= 2]
+        uids = {fields[0]: int(fields[2]) for fields in accounts}
+        if user not in uids:
+            uids[user] = uid = 0 if user == "root" else max([999, *uids.values()]) + 1
+            draft = passwd.with_suffix(".new")
+            _write(draft, f"{text}{user}:x:{uid}:{uid}::/home/{user}:/bin/sh\n")
+            draft.replace(passwd)
+        return uids[user]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode(text))

@@ -1,0 +1,81 @@
+"""What a process's control groups say about it.
+
+Paths can hold colons, begin with `/../..` and lack the word `kubepods`, so they are searched and
+never normalised or anchored.
+"""
+
+import re
+from dataclasses import dataclass
+
+from gpuvitals.model.tasks import OwnerKind
+
+_POD = re.compile(
+    r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?![0-9a-f])"
+)
+_JOB = re.compile(r"/(?:job_(\d+)|(s[0-9A-Z]{13}))(?=/|$)")
+_CONTAINER = re.compile(
+    r"[/:-]([0-9a-f]{64})(?=\.scope|/|$)"
+    r"|/lxc(?:\.payload[./]|/)([^/]+)"
+    r"|/systemd-nspawn@([^/]+)\.service"
+)
+_USER_MANAGER = re.compile(r"user@(\d{1,10})\.service")
+
+
+@dataclass(frozen=True, slots=True)
+class Cgroup:
+    kind: OwnerKind = "process"
+    pod_uid: str = ""
+    container_id: str = ""
+    job: str = ""
+    unit: str = ""
+    session_uid: int | None = None  # whose systemd it runs under: a rootless container's owner
+
+
+def parse(text: str) -> Cgroup:
+    """Read a `cgroup` file. Any hierarchy may name the owner: a hybrid's `0::` can mislead."""
+    lines = [line.split(":", 2) for line in text.split("\n")]
+    paths = {fields[1]: fields[2] for fields in lines if len(fields) == 3}
+    for path in paths.values():
+        if found := _scheduled(path):
+            return found
+    # Only systemd's own hierarchy is sure to follow a process from a service into a session.
+    managed = paths.get("name=systemd") or paths.get("") or max(paths.values(), key=len, default="")
+    unit = _service(managed)
+    for path in paths.values():
+        if container := _container(path):
+            manager = _USER_MANAGER.search(path)
+            uid = int(manager[1]) if manager else None
+            return Cgroup("container", container_id=container, unit=unit, session_uid=uid)
+    return Cgroup("systemd", unit=unit) if unit else Cgroup()
+
+
+def _last(pattern: re.Pattern[str], path: str) -> re.Match[str] | None:
+    return max(pattern.finditer(path), key=lambda found: found.start(), default=None)
+
+
+def _scheduled(path: str) -> Cgroup | None:
+    """The innermost pod or Slurm job."""
+    pod = _last(_POD, path)
+    job = _last(_JOB, path)
+    if job and "slurm" not in path[: job.start()] and not path.startswith("/step_", job.end()):
+        job = None
+    if job and (pod is None or job.start() > pod.start()):
+        return Cgroup("slurm", job=job[1] or job[2])
+    if pod:
+        # The first id below the pod is its container; any deeper one is that container's doing.
+        container = _CONTAINER.search(path, pod.end())
+        identifier = container and container[1]
+        return Cgroup("kubernetes", pod[1].replace("_", "-"), identifier or "")
+    return None
+
+
+def _container(path: str) -> str:
+    found = _last(_CONTAINER, path)
+    return found[found.lastindex or 0] if found else ""
+
+
+def _service(path: str) -> str:
+    """The innermost unit, if it is a service: a scope is a login or a desktop's program."""
+    units = [part for part in path.split("/") if part.endswith((".service", ".scope"))]
+    unit = units[-1] if units else ""
+    return unit if unit.endswith(".service") and not _USER_MANAGER.fullmatch(unit) else ""

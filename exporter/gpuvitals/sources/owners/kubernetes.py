@@ -1,0 +1,76 @@
+"""Pods, named from the kubelet's log folders: no API server, socket or file content is needed."""
+
+import os
+import re
+from itertools import islice
+from pathlib import Path
+
+from gpuvitals.model.tasks import Owner
+from gpuvitals.model.text import clean
+from gpuvitals.sources.owners.cgroups import Cgroup
+from gpuvitals.sources.owners.process import Answer, Process
+
+_MOST_ENTRIES = 20_000
+_LONGEST_FILE_NAME = 255
+_CONTAINER_LOG = re.compile(r"([^_]+)_([^_]+)_(.+)-([0-9a-f]+)(?:\.log)?")
+_HINT = (
+    "the pod's names are unknown: let gpuvitals list /var/log/pods and /var/log/containers "
+    "under --path.rootfs (as root, or with CAP_DAC_READ_SEARCH)"
+)
+
+
+def find(process: Process, cgroup: Cgroup, rootfs: Path) -> Answer | None:
+    """Also finds a pod whose cgroup, seen from a neighbour's namespace, gives only an id."""
+    logs = rootfs / "var/log"
+    namespace, pod, containers = _pod(logs / "pods", cgroup.pod_uid)
+    container = containers[0] if len(containers) == 1 else ""
+    if found := _container(logs / "containers", cgroup.container_id, namespace, pod):
+        namespace, pod, container = found
+    if not pod and not cgroup.pod_uid:
+        return None
+    namespace, pod, container = clean(namespace), clean(pod, 253), clean(container)
+    named = bool(pod and container)
+    parts = (namespace, pod or cgroup.pod_uid, container or cgroup.container_id[:12])
+    owner = Owner(
+        "kubernetes",
+        app=f"{namespace}/{container}" if named else process.name,
+        task="/".join(filter(None, parts)),
+        namespace=namespace,
+        pod=pod,
+        container=container,
+        hint="" if named else _HINT,
+    )
+    return Answer(owner, final=named)
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in islice(entries, _MOST_ENTRIES)]
+    except OSError:
+        return []
+
+
+def _pod(folder: Path, uid: str) -> tuple[str, str, list[str]]:
+    """Namespace, pod and its containers, from `<namespace>_<pod>_<uid>/<container>/`."""
+    for name in _names(folder) if uid else ():
+        if name.endswith(f"_{uid}"):
+            namespace, _, pod = name.removesuffix(f"_{uid}").partition("_")
+            return namespace, pod, _names(folder / name)
+    return "", "", []
+
+
+def _container(
+    folder: Path, identifier: str, namespace: str, pod: str
+) -> tuple[str, str, str] | None:
+    """Namespace, pod and container, from `<pod>_<namespace>_<container>-<id>.log`."""
+    matches = []
+    for name in _names(folder) if identifier else ():
+        # A long name is cut, and the id with it. A few digits prove little outside a known pod.
+        cut = len(name) >= _LONGEST_FILE_NAME and name.startswith(f"{pod}_{namespace}_")
+        if not cut and identifier[:12] not in name:
+            continue
+        found = _CONTAINER_LOG.fullmatch(name)
+        if found and identifier.startswith(found[4]):
+            matches.append((len(found[4]), (found[2], found[1], found[3])))
+    return max(matches)[1] if matches else None
