@@ -6,6 +6,9 @@ from typing import Literal
 OwnerKind = Literal["boinc", "folding", "kubernetes", "slurm", "container", "systemd", "process"]
 Phase = Literal["ramp", "steady", "leak"]
 
+HISTORY_LENGTH = 100  # finished tasks on show, and as many brief ones
+RECENT_TASKS = 10  # an app's need is learned from this many finished tasks on each card
+
 
 @dataclass(frozen=True, slots=True)
 class Owner:
@@ -56,6 +59,24 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Memo:
+    """What the tracker needs to take a task up again after a restart. It is for no output."""
+
+    boot: str = ""
+    origin: float = 0.0  # the steady clock when the task started
+    seen: float = 0.0  # the steady clock when it was last seen
+    seen_wall: float = 0.0
+    processes: tuple[tuple[int, int], ...] = ()  # (pid, start in ticks)
+    joined: bool = False  # it was already running when first seen
+    teaches: bool = False  # its peak counts toward its app's need
+    cut_short: bool = False  # it ended while growing
+    room_bytes: int | None = None  # what the card had for it when it ended
+    counted: bool = False  # it is in its app's count of suspected deaths
+    app_ooms: int = 0  # that count
+    leak_window: float = 0.0  # the seconds that it took to reveal its leak
+
+
+@dataclass(frozen=True, slots=True)
 class Task:
     """One owner's use of one card or MIG instance: all its processes there, summed."""
 
@@ -76,6 +97,14 @@ class Task:
     suspected_oom: bool = False
     desktop: bool = False  # a program that draws on a screen
     curve: tuple[tuple[float, int], ...] = ()  # (seconds after `started`, bytes), thinned
+    lower_bound: bool = False  # it ended while ramping or was seen in part, so it may need more
+    memo: Memo = Memo()
+
+    @property
+    def brief(self) -> bool:
+        """Whether it tells so little that it must not push other tasks out of the history."""
+        notable = self.memo.teaches or self.suspected_oom
+        return not notable and self.memo.seen - self.memo.origin < 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +117,7 @@ class App:
     app: str
     peak_bytes: int  # the highest peak of its recent tasks
     lowest_peak_bytes: int
-    lower_bound: bool  # the highest peak is that of a task that died while ramping
+    lower_bound: bool  # the highest peak is that of a task cut short or seen in part
     tasks_seen: int
     tasks_fit: int | None
     suspected_ooms: int = 0

@@ -1,0 +1,1 @@
+"""Memory per task: ramps, leaks, what each app needs, and what fits."""

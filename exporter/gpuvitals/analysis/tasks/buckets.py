@@ -1,0 +1,83 @@
+"""The recent past of a level, at several resolutions and in constant space."""
+
+from array import array
+from collections.abc import Sequence
+from operator import mul
+from typing import NamedTuple
+
+WIDTHS = tuple(20.0 * (1 << tier) for tier in range(7))  # seconds in a bucket
+KEPT = 22  # buckets of each width
+LOW, MEAN, HIGH = SERIES = range(3)
+
+
+class Line(NamedTuple):
+    """A least-squares line through evenly spaced values."""
+
+    slope: float  # for each value
+    scatter: float  # the root mean square of what it leaves over
+
+
+def fit(values: Sequence[float]) -> Line:
+    """Fit two or more values."""
+    count = len(values)
+    mean = sum(values) / count
+    centred = [value - mean for value in values]
+    spread = count * (count * count - 1) / 12
+    slope = sum(map(mul, centred, range(count))) / spread
+    left = sum(map(mul, centred, centred)) - slope * slope * spread
+    return Line(slope, (max(left, 0.0) / count) ** 0.5)
+
+
+class Buckets:
+    """The lowest, mean and highest level in each span. A level holds until the next is given."""
+
+    __slots__ = ("_area", "_at", "_closed", "_high", "_low", "_tiers", "due", "level")
+
+    def __init__(self, at: float, level: int) -> None:
+        self._tiers: list[array[float]] = []
+        self._closed = 0
+        self._at = at
+        self._area = 0.0
+        self.level = self._low = self._high = level
+        self.due = at + WIDTHS[0]  # when the open bucket is to be closed
+
+    def add(self, at: float, level: int) -> None:
+        """Note the level at a time before `due`."""
+        self._area += self.level * (at - self._at)
+        self._at, self.level = at, level
+        if level < self._low:
+            self._low = level
+        elif level > self._high:
+            self._high = level
+
+    def close(self) -> int:
+        """Close the open bucket, and return how many tiers have gained one."""
+        self.add(self.due, self.level)
+        bucket: tuple[float, float, float] = (self._low, self._area / WIDTHS[0], self._high)
+        self._area, self._low, self._high = 0.0, self.level, self.level
+        self.due += WIDTHS[0]
+        self._closed += 1
+        for tier in range(len(WIDTHS)):
+            if tier == len(self._tiers):
+                self._tiers.append(array("d"))
+            kept = self._tiers[tier]
+            kept.extend(bucket)
+            del kept[: -3 * KEPT]
+            if self._closed % (2 << tier):
+                break
+            bucket = (min(kept[-6], kept[-3]), (kept[-5] + kept[-2]) / 2, max(kept[-4], kept[-1]))
+        return tier + 1
+
+    def series(self, tier: int, which: int) -> Sequence[float]:
+        """The lows, means or highs of one tier, oldest first."""
+        return self._tiers[tier][which::3] if tier < len(self._tiers) else ()
+
+    def lag(self, tier: int) -> float:
+        """How much older a tier's last bucket is than the finest tier's."""
+        return self._closed % (1 << tier) * WIDTHS[0]
+
+    def last(self, seconds: float, which: int) -> tuple[Sequence[float], float]:
+        """The finest series that covers this long, and the width of its buckets."""
+        tier = next((t for t, w in enumerate(WIDTHS) if w * KEPT >= seconds), len(WIDTHS) - 1)
+        count = max(int(seconds / WIDTHS[tier]), 1)
+        return self.series(tier, which)[-count:], WIDTHS[tier]

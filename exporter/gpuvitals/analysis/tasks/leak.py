@@ -1,0 +1,181 @@
+"""A leak is growth that goes on: a straight line through the last minutes or hours."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from gpuvitals.analysis.tasks.buckets import HIGH, KEPT, LOW, MEAN, SERIES, WIDTHS, Buckets, fit
+from gpuvitals.model.text import MIB
+
+_PER_MINUTE = MIB / 60
+_LENGTHS = (12, 14, 16, 19, KEPT)  # buckets in a window
+_LONGEST = WIDTHS[-1] * KEPT
+_STRAIGHT = 0.02
+_LOOSE = 0.14  # a single step is 0.17 at best
+
+
+class _Bar(NamedTuple):
+    """What a window must show. The shorter it is, the faster and straighter the growth."""
+
+    seconds: float
+    rate: float
+    roughness: float
+
+
+_BARS = (
+    _Bar(20 * 60, 0.7 * _PER_MINUTE, 0.095),
+    _Bar(12 * 60, 1.5 * _PER_MINUTE, 0.095),
+    _Bar(8 * 60, 15 * _PER_MINUTE, 0.05),
+    _Bar(0, 40 * _PER_MINUTE, 0.045),
+)
+
+
+class _Window(NamedTuple):
+    """A line through the last buckets of one series."""
+
+    roughness: float  # the scatter as a share of the growth; n even steps give 0.29 / n
+    rate: float
+    seconds: float
+    tier: int
+    which: int
+    values: Sequence[float]
+
+
+class LeakWatch:
+    """Says whether a level is leaking, and how fast.
+
+    The lows reveal a leak under spikes, the highs one with dips, and the means one in noise. It
+    takes much evidence to call a leak and little to keep it, and each leak that ends raises the
+    bar for the next, so that the verdict does not flap.
+    """
+
+    __slots__ = ("_base", "_began", "_best", "_buckets", "_patience", "_since", "rate", "window")
+
+    def __init__(self, at: float, level: int) -> None:
+        self._buckets = Buckets(at, level)
+        self._since = at  # no window reaches back past this
+        self._patience = 0.0  # the shortest window that counts
+        self._began, self._base = at, float(level)
+        self._best: dict[int, _Window | None] = {}  # by tier, during a leak
+        self.rate: float | None = None  # bytes a second, during a leak
+        self.window = 0.0  # the seconds that it took to reveal the leak
+
+    def assume(self, rate: float, window: float) -> None:
+        """Carry on with a leak that was found before a break in the samples."""
+        self.rate, self.window = rate, max(window, WIDTHS[0] * _LENGTHS[0])
+        self._began -= self.window
+
+    def add(self, at: float, level: int) -> bool:
+        """Note the level at this time, and return whether the past was judged anew."""
+        buckets = self._buckets
+        judged = at >= buckets.due
+        if at - buckets.due > _LONGEST:
+            buckets = self._buckets = Buckets(at, level)
+            self.rate, self._since = None, at
+        while at >= buckets.due:
+            closed = buckets.due
+            tiers = buckets.close()
+            if self.rate is None:
+                self._look(closed, tiers)
+            else:
+                self._follow(closed, tiers, self.rate)
+        if level != buckets.level:
+            buckets.add(at, level)
+        return judged
+
+    def trend(self, seconds: float) -> float:
+        """Bytes a second over this much of the past."""
+        return self._slope(seconds, MEAN) or 0.0
+
+    def _slope(self, seconds: float, which: int) -> float | None:
+        values, width = self._buckets.last(seconds, which)
+        if len(values) < 3:
+            return None
+        return 0.0 if min(values) == max(values) else fit(values).slope / width
+
+    def _windows(self, at: float, tier: int) -> Iterator[_Window]:
+        """The windows of one tier in which the level grows at all."""
+        width = WIDTHS[tier]
+        reach = at - self._buckets.lag(tier) - self._since + 1
+        for which in SERIES:
+            series = self._buckets.series(tier, which)
+            if len(series) < _LENGTHS[0] or series[-1] - min(series) < 4 * MIB:
+                continue
+            for length in _LENGTHS:
+                if length > len(series) or length * width > reach:
+                    break
+                values = series[-length:]
+                if values[-1] > values[0] and (line := fit(values)).slope > 0:
+                    roughness = line.scatter / (line.slope * length)
+                    yield _Window(
+                        roughness, line.slope / width, length * width, tier, which, values
+                    )
+
+    def _look(self, at: float, tiers: int) -> None:
+        found = [w for tier in range(tiers) for w in self._windows(at, tier) if self._reveals(w)]
+        if found:
+            window = min(found)
+            self.rate, self.window = window.rate, window.seconds
+            self._began, self._base = at - window.seconds, window.values[0]
+            self._best = {}
+            self._measure(at, len(WIDTHS))
+
+    def _reveals(self, window: _Window) -> bool:
+        bar = next(bar for bar in _BARS if window.seconds >= bar.seconds)
+        return (
+            window.roughness <= bar.roughness
+            and window.rate >= bar.rate
+            and window.seconds >= self._patience
+            and _keeps_pace(window)
+            and self._stands_out(window)
+            and (window.roughness <= _STRAIGHT or self._breaks_ground(window))
+        )
+
+    def _stands_out(self, window: _Window) -> bool:
+        """A sawtooth that is nearly in step with the buckets makes their means drift."""
+        if window.which != MEAN:
+            return True
+        length = len(window.values)
+        lows, highs = (self._buckets.series(window.tier, s)[-length:] for s in (LOW, HIGH))
+        swing = median(high - low for low, high in zip(lows, highs, strict=True))
+        return window.rate * window.seconds >= swing / 4
+
+    def _breaks_ground(self, window: _Window) -> bool:
+        """A level that wanders also rises for a while, but only to where it has been before."""
+        held = 0.0
+        for tier in range(window.tier + 1, min(window.tier + 4, len(WIDTHS))):
+            inside = int(window.seconds / WIDTHS[tier]) + 1
+            held = max([held, *self._buckets.series(tier, min(window.which, MEAN))[:-inside]])
+        return window.values[-1] >= held + window.rate * window.seconds / 2
+
+    def _measure(self, at: float, tiers: int) -> None:
+        """Take the rate from the straightest window: the longest that the leak fills."""
+        for tier in range(tiers):
+            self._best[tier] = min(filter(self._stands_out, self._windows(at, tier)), default=None)
+        best = min(filter(None, self._best.values()), default=None)
+        if best and best.roughness <= _LOOSE:
+            self.rate = best.rate
+
+    def _follow(self, at: float, tiers: int, rate: float) -> None:
+        span = max(self.window, min((at - self._began) / 2, 600.0))
+        least = max(rate / 10, 0.25 * _PER_MINUTE)
+        slopes = (self._slope(span, which) for which in SERIES)
+        if at - self._since < span or any(slope is None or slope >= least for slope in slopes):
+            self._measure(at, tiers)
+            return
+        lasted = at - self._began
+        given_back = self._buckets.level - self._base < rate * (lasted - span) / 2
+        patience = max(2 * self.window, 1.5 * lasted if given_back else 0.0)
+        self._patience = min(patience, _LONGEST)
+        self.rate, self._since, self._best = None, at - span, {}
+
+
+def _keeps_pace(window: _Window) -> bool:
+    """Loading ends, and a cache fills ever more slowly."""
+    values = window.values
+    half = len(values) // 2
+    step = window.rate * WIDTHS[window.tier]
+    return (
+        values[-1] - values[-3] >= 1.2 * step
+        and fit(values[-half:]).slope >= 0.7 * fit(values[:half]).slope
+    )
