@@ -43,8 +43,9 @@ class Event:
     module_version: str | None = None
     time: float | None = None  # seconds since the epoch
     uptime: float | None = None  # the kernel's stamp, in seconds
-    position: int = 0  # grows along one boot's log; of the event's first record
+    position: int = 0  # grows along one boot's log
     source: str = ""  # kmsg, journal, nvml, or a saved log's name
+    host: str = ""  # the machine that a saved log names
 
     name: str = ""
     cause: Cause = "unknown"
@@ -65,6 +66,7 @@ class LogCursor:
     boot_id: str
     source: LogSource
     position: int
+    state: str = ""  # opaque, and stored with the rest
 
 
 @dataclass(frozen=True, slots=True)
