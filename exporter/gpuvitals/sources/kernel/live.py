@@ -1,0 +1,271 @@
+"""This machine's kernel log as it is written, with every event given once."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from gpuvitals.model.clock import Moment
+from gpuvitals.model.errors import UserError
+from gpuvitals.model.events import Event, LogBatch, LogCursor, LogSource
+from gpuvitals.model.host import Paths
+from gpuvitals.sources.kernel import streams
+from gpuvitals.sources.kernel.assembler import Assembler, Line
+from gpuvitals.sources.kernel.journal import Journal, missed_records
+from gpuvitals.sources.kernel.messages import MODULE_BANNER, OPENINGS
+from gpuvitals.sources.kernel.progress import Progress
+from gpuvitals.sources.kernel.records import Record, journal_record, json_fields, kmsg_record
+
+DEFAULT_KMSG = Paths().kmsg
+
+_WORK_SECONDS = 0.015
+_HOLD_SECONDS = 0.05  # for the further lines of a message
+_POLL_SECONDS = 0.1  # only without inotify
+_JOURNAL_START_SECONDS = 0.2
+_FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
+_NO_MESSAGES = "the journal shows this user no kernel messages"
+_FIX = (
+    "run as root or with CAP_SYSLOG, or join the group adm or systemd-journal; "
+    "a container needs the device /dev/kmsg too"
+)
+
+
+class KernelLog:
+    """Follows /dev/kmsg, the journal where that is unreadable, or a file of the same records."""
+
+    def __init__(
+        self, paths: Paths, boot_id: str, cursor: LogCursor | None, *, follow: bool = True
+    ) -> None:
+        self.source: LogSource = "kmsg"
+        self.up = False
+        self.detail = ""
+        self._paths, self._boot_id, self._follow = paths, boot_id, follow
+        self._progress = Progress(boot_id, cursor)
+        self._stream: streams.Stream | None = None
+        self._watch: streams.Watch | None = None
+        self._refusal = ""
+        self._events: list[Event] = []
+        self._loads: list[float] = []
+        self._moved = False
+        self._boot_time: float | None = None
+        self._started = time.time()
+        self._retry_seconds = _FIRST_RETRY
+        self._retry_at = self._flush_at = self._read_at = time.monotonic()
+        self._more = True
+        self._open(self._retry_at)
+        # A file that appears later is being written now, but the kernel's ring is always old.
+        self._backlog = self._stream is not None
+        if isinstance(self._stream, Journal):
+            self._stream.wait(_JOURNAL_START_SECONDS)
+
+    def fileno(self) -> int | None:
+        """What to wait on. It may change with every read."""
+        waitable = self._stream or self._watch
+        return waitable.fileno() if waitable else None
+
+    def deadline(self) -> float | None:
+        """When to read even without input, on the monotonic clock."""
+        due = []
+        if self._more:
+            due.append(self._read_at)
+        if self._assembler.holding:
+            due.append(self._flush_at)
+        if self._watch and self.fileno() is None:
+            due.append(self._read_at + _POLL_SECONDS)
+        elif self._stream is None and self._watch is None:
+            due.append(self._retry_at)
+        return min(due, default=None)
+
+    def read(self, now: Moment) -> LogBatch:
+        """Take what has arrived, without waiting."""
+        if self._stream is None and (self._watch or now.steady >= self._retry_at):
+            self._open(now.steady)
+        self._read_at = now.steady
+        self._more = self._drain(now)
+        if not self._more and self._assembler.holding and now.steady >= self._flush_at:
+            self._events += self._assembler.flush()
+            self._moved = True
+        batch = LogBatch(
+            tuple(self._events),
+            self._progress.cursor(self.source) if self._moved else None,
+            self._progress.dropped,
+            tuple(self._loads),
+            self._more,
+        )
+        self._events, self._loads, self._moved, self._progress.dropped = [], [], False, 0
+        return batch
+
+    def close(self) -> None:
+        self._close_stream()
+        self._unwatch()
+        self.up = False
+
+    def _close_stream(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+    def _unwatch(self) -> None:
+        if self._watch:
+            self._watch.close()
+        self._watch = None
+
+    def _open(self, steady: float) -> None:
+        self._lines = streams.Lines()
+        self._progress.rewind()
+        self.source = "kmsg"
+        try:
+            self._stream = self._open_kmsg()
+            self.up, self.detail = True, ""
+        except OSError as error:
+            self._refusal = f"cannot read {self._paths.kmsg} ({error.strerror})"
+            if self._paths.kmsg == DEFAULT_KMSG:
+                self._open_journal(steady)
+            else:
+                self._go_down(steady, f"{self._refusal}: check --kmsg.path and who may read it")
+        self._assembler = Assembler(self.source, memory=self._progress.state.memory)
+
+    def _open_kmsg(self) -> streams.Stream:
+        path = self._paths.kmsg
+        if streams.is_special(path):
+            self._unwatch()
+            self._backlog = True
+            return streams.open_special(path)
+        if path == DEFAULT_KMSG:
+            path.stat()  # where it is missing, the journal is a better hope than waiting for it
+        self._watch = self._watch or streams.Watch(path)
+        return streams.open_file(path, self._watch)
+
+    def _open_journal(self, steady: float) -> None:
+        self._unwatch()
+        try:
+            self._stream = Journal(self._paths.rootfs, self._boot_id, self._follow)
+        except OSError as error:
+            self._go_down(steady, f"{self._refusal}, and {error.strerror}: {_FIX}")
+        else:
+            self.source = "journal"
+            self.up, self.detail = False, f"{self._refusal}, and {_NO_MESSAGES}: {_FIX}"
+
+    def _go_down(self, steady: float, detail: str) -> None:
+        self.up, self.detail = False, detail
+        if steady - self._retry_at > _LAST_RETRY:
+            self._retry_seconds = _FIRST_RETRY
+        self._retry_at = steady + self._retry_seconds
+        self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY)
+
+    def _drain(self, now: Moment) -> bool:
+        """Read until there is no more or the time is up, and tell whether there may be more."""
+        stop = time.monotonic() + _WORK_SECONDS
+        while self._stream:
+            if time.monotonic() > stop:
+                return True
+            try:
+                data = self._stream.read()
+            except streams.Rewound:
+                self._close_stream()
+                self._open(now.steady)
+                continue
+            except OSError as error:
+                self._lose_stream(now.steady, error)
+                break
+            for line in self._lines.add(data or (b"" if self._waits_for_more() else b"\n")):
+                self._take(line, now)
+            if not data:
+                self._backlog = False
+                break
+        return False
+
+    def _waits_for_more(self) -> bool:
+        return self._follow or self.source == "journal"
+
+    def _lose_stream(self, steady: float, error: OSError) -> None:
+        self._close_stream()
+        self._unwatch()
+        if self.source == "kmsg":
+            self._go_down(steady, f"cannot read {self._paths.kmsg} any more ({error.strerror})")
+        elif self._follow:
+            self._go_down(steady, self.detail or "journalctl has ended, and will be started again")
+
+    def _take(self, line: bytes, now: Moment) -> None:
+        record = self._from_journal(line) if self.source == "journal" else kmsg_record(line)
+        if record is None:
+            return
+        relevant = record.from_kernel and record.text.startswith(OPENINGS)
+        new = self._progress.advance(record, relevant)
+        self._moved = True
+        if not new:
+            return
+        when = self._date(record, now)
+        if record.text.startswith(MODULE_BANNER):
+            self._loads.append(when)
+        uptime = None if record.stamp is None else record.stamp / 1e6
+        held = self._assembler.memory.held
+        self._events += self._assembler.feed(Line(record.text, when, uptime, uptime))
+        if self._assembler.memory.held is not held:
+            self._flush_at = now.steady + _HOLD_SECONDS
+
+    def _from_journal(self, line: bytes) -> Record | None:
+        fields = json_fields(line)
+        if fields is None:
+            return None
+        record, progress = journal_record(fields), self._progress
+        if missed := missed_records(fields):
+            since = progress.state.missed_at if progress.resumed else self._started
+            if progress.caught_up and (record.time or 0) > max(since, progress.state.missed_at):
+                progress.dropped += missed
+            progress.state.missed_at = max(progress.state.missed_at, record.time or 0)
+            self._moved = True
+            return None
+        self.up, self.detail = True, ""
+        return record
+
+    def _date(self, record: Record, now: Moment) -> float:
+        if self.source == "journal":
+            return min(record.time or now.wall, now.wall)
+        state, uptime = self._progress.state, (record.stamp or 0) / 1e6
+        if not self._backlog:
+            # The kernel's clock drifts, and stops during sleep. This is what it is off by now.
+            if isinstance(self._stream, streams.Device):
+                state.boot_time = now.wall - uptime
+            return now.wall
+        if self._boot_time is None:
+            self._boot_time = state.boot_time or _boot_time(self._paths.procfs, now)
+        return min(self._boot_time + uptime, now.wall)
+
+
+def _boot_time(procfs: Path, now: Moment) -> float:
+    with suppress(OSError):
+        if found := re.search(rb"^btime (\d{1,12})$", (procfs / "stat").read_bytes(), re.M):
+            return float(found[1])
+    with suppress(OSError):
+        if found := re.match(rb"\d{1,12}(\.\d+)?", (procfs / "uptime").read_bytes()):
+            return now.wall - float(found[0])
+    return now.wall - now.steady
+
+
+def boot_events(paths: Paths, timeout: float) -> tuple[Event, ...]:
+    """The events of this boot, unexplained. Raises UserError when no log can be read in time."""
+    return tuple(each_boot_event(paths, timeout))
+
+
+def each_boot_event(paths: Paths, timeout: float) -> Iterator[Event]:
+    """The same, one by one."""
+    stop = time.monotonic() + timeout
+    boot_id = ""
+    with suppress(OSError):
+        boot_id = (paths.procfs / "sys/kernel/random/boot_id").read_text("ascii", "replace").strip()
+    with closing(KernelLog(paths, boot_id, None, follow=False)) as log:
+        while True:
+            batch = log.read(Moment(time.monotonic(), time.time()))
+            yield from batch.events
+            journal = log._stream if isinstance(log._stream, Journal) else None
+            if not batch.more and journal is None:
+                break
+            if time.monotonic() > stop:
+                raise UserError(f"reading the kernel log took more than {timeout:g} s")
+            if journal and not batch.more:
+                journal.wait(stop - time.monotonic())
+        if not log.up:
+            raise UserError(log.detail)
+        yield from log._assembler.flush()

@@ -1,0 +1,209 @@
+"""What one kernel message says.
+
+Every pattern is anchored at the start of the message, which the driver writes. What a user chose,
+such as a process name, always comes later, and so cannot pass for a message of its own.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gpuvitals.model.events import EventKind
+from gpuvitals.model.text import clean
+
+MESSAGE_LIMIT = 500
+_NAME_LIMIT = 15  # the kernel's own
+
+# Any message that is recognised here, or continues one, starts with one of these.
+OPENINGS = ("NVRM: ", "nvidia", "module nvidia")
+MODULE_BANNER = "NVRM: loading NVIDIA "
+
+
+class Sighting(NamedTuple):
+    """A message about a fault. The different parts of one `fault` make one event between them."""
+
+    kind: EventKind | None  # None while the rest of the message is needed to tell
+    fields: dict[str, Any]
+    fault: str = ""
+    part: str = ""  # may come any number of times when empty
+    echo: bool = False  # another part says it better
+    unfinished: bool = False
+
+
+_PCI = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
+_GPU = rf"(?:GPU (?:at )?(?:PCI:)?{_PCI}:? )?"
+_VERSION = r"\d+(?:[.-]\d+)+"
+_MODULE = r"(?P<module>nvidia(?:[-_](?:uvm|modeset|drm))?)"
+
+_XID = re.compile(
+    rf"NVRM: +Xid \((?:PCI:)?(?:{_PCI}|[0-9a-fA-F]{{4}}:[0-9a-fA-F]{{2}})"
+    r"(?: GPU-I:(?P<mig>[0-9]{1,4}))?(?: GPU-CI:\d{1,4})?\): (?P<code>[0-9]{1,9})(?!\w),? ?"
+    r"(?:pid=(?:(?P<pid>[0-9]{1,10})\b|'?<unknown>'?),? ?(?P<named>name=)?)?"
+)
+# How the driver's own words begin. A name may hold ", " too, so this tells where it ends.
+_AFTER_NAME = re.compile(
+    r", (?=Ch(?:ID|annel ID)? [0-9a-f]|channel |Graphics |GPU |GSP |Timeout |MMU |CMDre |Head "
+    r"|An uncorrectable |Row Remapper|Dynamic Page|(?:Unc|C)ontained|NVLink|Class Error|Illegal "
+    r"|\w+ +(?:Nonf|F)atal|[0-9a-f]{4,8}[ (])"
+)
+_LINE_BREAK = re.compile(r"\s*\n\s*(?:NVRM:\s*)?")
+_ANY_PCI = re.compile(_PCI)
+_CLIENT = re.compile(rf" '(?P<name>.{{0,{_NAME_LIMIT}}})' \(pid (?P<pid>[0-9]{{1,10}})\)", re.S)
+_CLIENT_VERSION = re.compile(rf" has the version ({_VERSION})")
+_MODULE_VERSION = re.compile(rf"kernel module has the version ({_VERSION})")
+_MISMATCH = "NVRM: API mismatch: the client"
+
+
+def recognise(text: str) -> Sighting | None:
+    """Return what the message `text` reports, if it is a fault. It may span several lines."""
+    if match := _XID.match(text):
+        return _xid(match)
+    if text.startswith(_MISMATCH):
+        return _api_mismatch(text)
+    text = _one_line(text)
+    for pattern, read in _MESSAGES:
+        if match := pattern.match(text):
+            return read(match)
+    return None
+
+
+def _one_line(text: str) -> str:
+    return " ".join(_LINE_BREAK.sub(" ", text).split())
+
+
+def _address(pci: str | None) -> str | None:
+    if pci is None:
+        return None
+    domain, rest = pci.lower().split(":", 1)
+    return f"{int(domain, 16):04x}:{rest}"
+
+
+def _words(text: str) -> str:
+    return clean(text.removeprefix("NVRM: "), MESSAGE_LIMIT).strip()
+
+
+def _split_name(text: str) -> tuple[str, str]:
+    """Part a process name from the words after it."""
+    end = text.find(", ")
+    if end < 0:
+        return text.removesuffix(","), ""
+    later = end
+    while (later := text.find(", ", later + 1, _NAME_LIMIT + 2)) >= 0:
+        if _AFTER_NAME.match(text, later):
+            end = later
+    return text[:end], text[end + 2 :]
+
+
+def _xid(match: re.Match[str]) -> Sighting:
+    name, words = "", match.string[match.end() :]
+    if match["named"]:
+        name, words = _split_name(words)
+    pci, code = _address(match["pci"]), int(match["code"])
+    fields = {
+        "pci": pci,
+        "code": code,
+        "pid": int(match["pid"] or 0) or None,
+        "process": clean(name) if name not in ("", "<unknown>", "'<unknown>'") else None,
+        "message": _words(_one_line(words) if "\n" in words else words),
+        "mig_instance": str(int(match["mig"])) if match["mig"] else "",
+    }
+    return Sighting("xid", fields, f"bus {pci}" if code == 79 else "", "xid")
+
+
+def _api_mismatch(text: str) -> Sighting:
+    fields: dict[str, Any] = {}
+    rest = text[len(_MISMATCH) :]
+    if client := _CLIENT.match(rest):
+        fields = {"pid": int(client["pid"]), "process": clean(client["name"]) or None}
+        rest = rest[client.end() :]
+    rest = _one_line("." + rest)[1:]
+    for key, pattern in (("client_version", _CLIENT_VERSION), ("module_version", _MODULE_VERSION)):
+        found = pattern.match(rest) if key == "client_version" else pattern.search(rest)
+        fields[key] = found[1][:40] if found else None
+    fields["message"] = _words(_MISMATCH + rest.partition(". Please")[0])
+    return Sighting("api_mismatch", fields, unfinished=fields["module_version"] is None)
+
+
+def _fields(match: re.Match[str]) -> dict[str, Any]:
+    """The first address in the message, and the part of it that the pattern calls `words`."""
+    address = _ANY_PCI.search(match.string)
+    words = match.groupdict().get("words") or match.string
+    return {"pci": _address(address and address["pci"]), "message": _words(words)}
+
+
+_Reader = Callable[[re.Match[str]], Sighting]
+
+
+def _a(
+    kind: EventKind | None,
+    fault: str = "",
+    part: str = "first",
+    *,
+    echo: bool = False,
+    unfinished: bool = False,
+) -> _Reader:
+    """Read a message as a `kind`. `fault` and `part` may name the pattern's groups in braces."""
+
+    def read(match: re.Match[str]) -> Sighting:
+        fields = _fields(match)
+        groups = {**match.groupdict(), "pci": fields["pci"]}
+        if code := groups.get("code"):
+            fields["code"] = int(code)
+        return Sighting(
+            kind, fields, fault.format_map(groups), part.format_map(groups), echo, unfinished
+        )
+
+    return read
+
+
+_SXID = rf"nvidia-nvswitch\d*: SXid \((?:PCI:)?{_PCI}\): (?P<code>[0-9]{{1,9}})(?!\w),? ?"
+_AER = rf"nvidia {_PCI}: (?:AER: )?"
+_THE_GPU = r"NVRM: The NVIDIA (?!probe )"
+_BAD_REGION = r"NVRM: This PCI I/O region assigned to your NVIDIA device is invalid"
+
+# The first pattern that matches wins.
+_TABLE: tuple[tuple[str, _Reader], ...] = (
+    (_SXID + r"(?P<words>Severity .*)", _a("sxid", "sxid {pci} {code}", "severity", echo=True)),
+    (_SXID + r"(?P<words>Data .*)", _a("sxid", "sxid {pci} {code}", "", echo=True)),
+    (_SXID + r"(?P<words>.*)", _a("sxid", "sxid {pci} {code}")),
+    (r"NVRM: (?:RM/client version mismatch|API mismatch)", _a("api_mismatch")),
+    (
+        rf"NVRM: {_GPU}(?P<words>(?:GPU )?has fallen off the bus.*)",
+        _a("fallen_off_bus", "bus {pci}", "echo", echo=True),
+    ),
+    (_THE_GPU + r".*fallen off the bus", _a("fallen_off_bus")),
+    (
+        _THE_GPU + r".*(?:not supported|supported through|requires use of)",
+        _a("unsupported_gpu"),
+    ),
+    (_THE_GPU, _a(None, unfinished=True)),
+    (rf"NVRM: {_GPU}(?P<words>RmInitAdapter failed.*)", _a("init_failed", "init {pci}")),
+    (
+        rf"NVRM: {_GPU}(?P<words>rm_init_adapter(?:\(\d+\))? failed.*)",
+        _a("init_failed", "init {pci}", "echo", echo=True),
+    ),
+    (rf"NVRM: {_GPU}(?:is )?(?P<words>already bound to .*)", _a("driver_conflict", "conflict")),
+    (r"NVRM: request_mem_region failed", _a("driver_conflict", "conflict")),
+    (
+        r"NVRM: The NVIDIA probe routine was not called",
+        _a("driver_conflict", "conflict", "echo", echo=True),
+    ),
+    (_BAD_REGION + r".*BAR\d", _a("bar_error", "bar")),
+    (_BAD_REGION, _a("bar_error", "bar", unfinished=True)),
+    (r"NVRM: This is a 64-bit BAR", _a("bar_error", "bar", "echo", echo=True)),
+    (r"NVRM: Your system is not currently configured to drive a VGA", _a("console_conflict")),
+    (r"NVRM: .{0,80}?(?P<words>RC watchdog: GPU is probably locked.*)", _a("gpu_locked")),
+    (
+        r"NVRM: .*?(?P<words>(?:Out of memory \[)?\bNV_ERR_NO_MEMORY\b.*)",
+        _a("out_of_memory", "memory", "{words}"),
+    ),
+    (
+        rf"(?:module )?{_MODULE}: (?P<why>(?:version magic|disagrees about version|Unknown symbol"
+        r"|\.gnu\.linkonce\.this_module section size).*)",
+        _a("module_rejected", "module {module}", "{why}"),
+    ),
+    (_AER + r"(?P<words>PCIe Bus Error: severity=Correct.*)", _a("pcie_error")),
+    (_AER + r"(?P<words>PCIe Bus Error: .*)", _a("pcie_error", "pcie {pci}")),
+    (_AER + r"(?P<words>can't recover.*)", _a("pcie_error", "pcie {pci}", "echo", echo=True)),
+)
+_MESSAGES = tuple((re.compile(pattern), read) for pattern, read in _TABLE)

@@ -1,0 +1,195 @@
+"""Reading lines of the kernel log without blocking: from the device, a pipe or a growing file."""
+
+import ctypes
+import errno
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+CHUNK = 1 << 14  # /dev/kmsg loses a record that does not fit, and they are at most 8192 bytes
+LINE_LIMIT = 1 << 16
+
+_KMSG_DEVICE = os.makedev(1, 11)
+_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+_IN_MODIFY, _IN_ATTRIB, _IN_MOVED_TO, _IN_CREATE = 0x2, 0x4, 0x80, 0x100
+_IN_GONE = 0x400 | 0x800  # the watched thing itself was deleted or moved
+
+
+class Rewound(Exception):
+    """What follows comes from the start of a file."""
+
+
+class Stream(Protocol):
+    def fileno(self) -> int | None:
+        """What to wait on, or None if the stream has to be polled."""
+
+    def read(self) -> bytes:
+        """Return more bytes, or none if there are none now. Raises OSError when it is over."""
+
+    def close(self) -> None: ...
+
+
+class Lines:
+    """Cuts a stream of bytes into lines, keeping a partial one for later."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def add(self, data: bytes) -> list[bytes]:
+        *lines, partial = (self._partial + data).split(b"\n")
+        # Truncating a file under a writer that does not append leaves a hole of NULs.
+        self._partial = partial.lstrip(b"\0")[:LINE_LIMIT]
+        return [line.lstrip(b"\0")[:LINE_LIMIT].removeprefix(b"\xef\xbb\xbf") for line in lines]
+
+
+class Device:
+    """/dev/kmsg, where one read gives one record."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def read(self) -> bytes:
+        while True:
+            try:
+                return os.read(self._descriptor, CHUNK)
+            except BlockingIOError:
+                return b""
+            except BrokenPipeError:
+                continue  # records were overwritten, and the next one's number tells how many
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Fifo:
+    """A named pipe, whose writers come and go."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, _FLAGS)
+        self._path = path
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def read(self) -> bytes:
+        try:
+            data = os.read(self._descriptor, CHUNK)
+        except BlockingIOError:
+            return b""
+        if not data:  # a descriptor that has seen its writer go stays readable for ever
+            old, self._descriptor = self._descriptor, os.open(self._path, _FLAGS)
+            os.close(old)
+        return data
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Watch:
+    """Becomes readable when the file at a path changes, or another takes its place."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._libc = ctypes.CDLL(None)
+        self._descriptor: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._watches: set[int] = set()
+        self._complete = False
+
+    def fileno(self) -> int | None:
+        """None when the machine has no inotify watches left."""
+        return self._descriptor if self._complete else None
+
+    def renew(self) -> None:
+        """Forget what has happened, and watch what is at the path now. Look at it afterwards."""
+        if self._descriptor < 0:
+            return
+        with suppress(BlockingIOError):
+            os.read(self._descriptor, LINE_LIMIT)
+        wanted = {}
+        for path in (self._path.absolute(), Path(os.path.realpath(self._path))):
+            folder = next((each for each in path.parents if os.access(each, os.F_OK)), path)
+            wanted[folder] = _IN_CREATE | _IN_MOVED_TO | _IN_GONE
+        watches = {self._add(path, mask) for path, mask in wanted.items()}
+        if os.access(self._path, os.F_OK):
+            watches.add(self._add(self._path, _IN_MODIFY | _IN_ATTRIB | _IN_GONE))
+        for old in self._watches - watches:
+            self._libc.inotify_rm_watch(self._descriptor, old)
+        self._watches, self._complete = watches - {-1}, -1 not in watches
+
+    def _add(self, path: Path, mask: int) -> int:
+        return int(self._libc.inotify_add_watch(self._descriptor, os.fsencode(path), mask))
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+
+
+class GrowingFile:
+    """A regular file, followed until it is truncated or another takes its place."""
+
+    def __init__(self, path: Path, descriptor: int, watch: Watch) -> None:
+        self._path, self._descriptor, self._watch = path, descriptor, watch
+        self._offset = 0
+        self._tail = b""
+
+    def fileno(self) -> int | None:
+        return self._watch.fileno()
+
+    def read(self) -> bytes:
+        if data := self._more():
+            return data
+        self._watch.renew()
+        # In this order, what was written just before the rotation is not missed.
+        replaced = self._is_replaced()
+        data = self._more()
+        if replaced and not data:
+            raise Rewound
+        return data
+
+    def _more(self) -> bytes:
+        # Reading the last bytes again shows a truncation, even if the file has regrown since.
+        known = len(self._tail)
+        data = os.pread(self._descriptor, known + CHUNK, self._offset - known)
+        if not data.startswith(self._tail):
+            raise Rewound
+        self._offset += len(data) - known
+        self._tail = data[-512:]
+        return data[known:]
+
+    def _is_replaced(self) -> bool:
+        opened = os.fstat(self._descriptor)
+        try:
+            return not os.path.samestat(opened, self._path.stat())
+        except FileNotFoundError:
+            return opened.st_nlink == 0  # one that was only renamed may still be written to
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def is_special(path: Path) -> bool:
+    """Whether `path` is something other than a regular file, or the place for one."""
+    try:
+        return not stat.S_ISREG(path.stat().st_mode)
+    except OSError:
+        return False
+
+
+def open_special(path: Path) -> Stream:
+    """Open the kernel's device or a named pipe."""
+    status = path.stat()
+    if stat.S_ISFIFO(status.st_mode):
+        return Fifo(path)
+    if stat.S_ISCHR(status.st_mode) and status.st_rdev == _KMSG_DEVICE:
+        return Device(os.open(path, _FLAGS))
+    raise OSError(errno.ENODEV, "it is neither the kernel's log nor a file")
+
+
+def open_file(path: Path, watch: Watch) -> Stream:
+    watch.renew()
+    return GrowingFile(path, os.open(path, _FLAGS), watch)
