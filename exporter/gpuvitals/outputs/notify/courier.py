@@ -1,0 +1,103 @@
+"""Delivery to one destination, in a thread of its own."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import structlog
+
+from gpuvitals.outputs.notify.destination import Destination
+from gpuvitals.outputs.notify.incidents import News, Severity
+
+log = structlog.get_logger()
+
+_MOST_WAITING = 200
+_MOST_IN_FULL = 4  # services refuse a long message; the rest are named or counted
+_MOST_NAMED = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """How often a destination is called. docs/notifications.md states the same figures."""
+
+    burst: int = 5
+    interval: float = 60  # between messages, once the burst is spent
+    first_retry: float = 2  # doubled after each failure
+    longest_retry: float = 300
+
+
+def digest(batch: Sequence[News]) -> News:
+    """One message for all that is waiting, with the worst first."""
+    ranked = sorted(batch, key=lambda news: -get_args(Severity).index(news.severity))
+    worst = ranked[0]
+    if len(batch) == 1:
+        return worst
+    # A verdict and its clearing must be read in the order in which they happened.
+    shown = [news for news in batch if news in ranked[:_MOST_NAMED]]
+    parts = [
+        f"{news.title}. {news.body}" if news in ranked[:_MOST_IN_FULL] else f"{news.title}."
+        for news in shown
+    ]
+    if len(batch) > len(shown):
+        parts.append(f"And {len(batch) - len(shown)} more.")
+    keys = tuple(key for news in batch for key in news.keys)
+    return News(keys, worst.severity, f"{worst.title}, and {len(batch) - 1} more", "\n".join(parts))
+
+
+class Courier:
+    """Sends what it is given, until it has arrived. It sleeps while there is nothing."""
+
+    def __init__(
+        self, destination: Destination, delivered: Callable[[Sequence[str]], None], pace: Pace
+    ) -> None:
+        self._destination = destination
+        self._delivered = delivered
+        self._pace = pace
+        self._inbox: deque[tuple[str, list[News]]] = deque(maxlen=_MOST_WAITING)
+        self._posted = threading.Event()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="notify", daemon=True)
+        self._thread.start()
+
+    def post(self, machine: str, news: list[News]) -> None:
+        self._inbox.append((machine, news))
+        self._posted.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._posted.set()
+
+    def join(self, deadline: float) -> None:
+        self._thread.join(max(deadline - time.monotonic(), 0))
+
+    def _run(self) -> None:
+        pace = self._pace
+        batch: list[News] = []
+        machine = ""
+        retry = pace.first_retry
+        spent_until = 0.0  # each message moves this on by one interval
+        while not self._stopped.is_set() and (batch or self._posted.wait()):
+            ahead = spent_until - time.monotonic() - (pace.burst - 1) * pace.interval
+            if self._stopped.wait(max(ahead, 0)):
+                return
+            self._posted.clear()
+            while self._inbox:
+                machine, news = self._inbox.popleft()
+                batch = (batch + news)[-_MOST_WAITING:]
+            if not batch:
+                continue
+            message = digest(batch)
+            if failure := self._destination.send(machine, message):
+                log.warning(
+                    "notification failed", to=self._destination.name, error=failure, retry_s=retry
+                )
+                self._stopped.wait(retry)
+                retry = min(retry * 2, pace.longest_retry)
+                continue
+            self._delivered(message.keys)
+            log.info("notification sent", to=self._destination.name, title=message.title)
+            batch, retry = [], pace.first_retry
+            spent_until = max(spent_until, time.monotonic()) + pace.interval

@@ -1,0 +1,153 @@
+"""TLS as `tls_server_config` describes it."""
+
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gpuvitals.model.errors import UserError
+from gpuvitals.outputs.web.config import TlsConfig, read_bytes
+
+_VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
+_CLIENT_AUTH = {
+    "NoClientCert": ssl.CERT_NONE,
+    "VerifyClientCertIfGiven": ssl.CERT_OPTIONAL,
+    "RequireAndVerifyClientCert": ssl.CERT_REQUIRED,
+}
+_CURVES = {
+    "CurveP256": "prime256v1",
+    "CurveP384": "secp384r1",
+    "CurveP521": "secp521r1",
+    "X25519": "X25519",
+}
+# Go's names for the suites of TLS 1.2, and OpenSSL's.
+_CIPHERS = {
+    f"TLS_ECDHE_{signature}_WITH_{go}": f"ECDHE-{signature}-{openssl}"
+    for signature in ("ECDSA", "RSA")
+    for go, openssl in {
+        "AES_128_GCM_SHA256": "AES128-GCM-SHA256",
+        "AES_256_GCM_SHA384": "AES256-GCM-SHA384",
+        "CHACHA20_POLY1305_SHA256": "CHACHA20-POLY1305",
+        "AES_128_CBC_SHA": "AES128-SHA",
+        "AES_256_CBC_SHA": "AES256-SHA",
+    }.items()
+}
+# Go accepts these names too, though neither it nor we can turn a suite of TLS 1.3 off.
+_TLS13_CIPHERS = (
+    "TLS_AES_128_GCM_SHA256",
+    "TLS_AES_256_GCM_SHA384",
+    "TLS_CHACHA20_POLY1305_SHA256",
+)
+_SAN_KINDS = ("DNS", "email", "IP Address", "URI")
+
+
+def _choose(setting: str, value: str, choices: dict[str, Any]) -> Any:
+    if value not in choices:
+        raise UserError(f"{setting}: {value} is not supported; these are: {', '.join(choices)}")
+    return choices[value]
+
+
+def _pem(config: TlsConfig, name: str, folder: Path) -> str:
+    """What the setting `name` holds, or the file that its twin names."""
+    inline, file = getattr(config, name), getattr(config, f"{name}_file")
+    if inline and file:
+        raise UserError(f"give {name} or {name}_file, not both")
+    if not inline and not file:
+        raise UserError(f"tls_server_config lacks {name}_file")
+    content: bytes = read_bytes(folder / file) if file else inline.encode(errors="replace")
+    # A byte-order mark or a comment may stand around the blocks, which are ASCII.
+    text = content.replace(b"\0", b"").decode("ascii", errors="ignore")
+    if "-----BEGIN " not in text:
+        raise UserError(f"{folder / file if file else name} is not in PEM format")
+    return text
+
+
+@contextmanager
+def _in_memory(text: str) -> Iterator[str]:
+    """A path for OpenSSL, which takes a key only from a file, that never touches a disk."""
+    with os.fdopen(os.memfd_create("pem"), "w") as file:
+        file.write(text)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}"
+
+
+def _no_passphrase() -> NoReturn:
+    raise UserError("the key is encrypted; store it without a passphrase")
+
+
+def _load_identity(context: ssl.SSLContext, config: TlsConfig, folder: Path) -> None:
+    certificate, key = _pem(config, "cert", folder), _pem(config, "key", folder)
+    try:
+        with _in_memory(certificate) as certificate_path, _in_memory(key) as key_path:
+            context.load_cert_chain(certificate_path, key_path, _no_passphrase)
+    except OSError as error:
+        reason = getattr(error, "reason", None) or "one is damaged, or they are swapped"
+        raise UserError(
+            f"cannot use the certificate with the key: {reason.replace('_', ' ').lower()}"
+        ) from error
+
+
+def _verify_clients(context: ssl.SSLContext, config: TlsConfig, folder: Path) -> None:
+    mode = _choose("client_auth_type", config.client_auth_type or "NoClientCert", _CLIENT_AUTH)
+    if config.client_allowed_sans is not None and mode != ssl.CERT_REQUIRED:
+        raise UserError("client_allowed_sans needs client_auth_type: RequireAndVerifyClientCert")
+    if mode == ssl.CERT_NONE:
+        if config.client_ca or config.client_ca_file:
+            raise UserError("a client CA needs client_auth_type: RequireAndVerifyClientCert")
+        return
+    context.verify_mode = mode
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate will do, as in Go
+    try:
+        context.load_verify_locations(cadata=_pem(config, "client_ca", folder))
+    except ssl.SSLError as error:
+        raise UserError("the client CA holds no certificate, or a damaged one") from error
+
+
+def _restrict(context: ssl.SSLContext, config: TlsConfig) -> None:
+    context.minimum_version = _choose("min_version", config.min_version, _VERSIONS)
+    context.maximum_version = _choose("max_version", config.max_version, _VERSIONS)
+    if context.minimum_version > context.maximum_version:
+        raise UserError("min_version is above max_version")
+    if not config.prefer_server_cipher_suites:
+        context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
+    if suites := [name for name in config.cipher_suites if name not in _TLS13_CIPHERS]:
+        context.set_ciphers(":".join(_choose("cipher_suites", name, _CIPHERS) for name in suites))
+    elif config.cipher_suites:
+        if config.max_version != "TLS13":
+            raise UserError("cipher_suites has no suite for TLS12")
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+    if len(config.curve_preferences) > 1:
+        raise UserError("curve_preferences is supported with one curve only")
+    for name in config.curve_preferences:
+        context.set_ecdh_curve(_choose("curve_preferences", name, _CURVES))
+
+
+class Tls:
+    """The server's certificate, and what it asks of clients'."""
+
+    def __init__(self, config: TlsConfig, folder: Path) -> None:
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.options |= ssl.OP_NO_RENEGOTIATION
+        self.context.set_alpn_protocols(["http/1.1"])
+        try:
+            _restrict(self.context, config)
+        except (ssl.SSLError, ValueError) as error:
+            raise UserError(f"this OpenSSL lacks the cipher or curve: {error}") from error
+        _load_identity(self.context, config, folder)
+        _verify_clients(self.context, config, folder)
+        self._allowed = config.client_allowed_sans
+
+    def admits(self, secured: ssl.SSLSocket) -> bool:
+        """Whether the client's certificate has one of `client_allowed_sans`."""
+        if self._allowed is None:
+            return True
+        from ipaddress import ip_address
+
+        certificate: dict[str, Any] = secured.getpeercert() or {}
+        return any(
+            (str(ip_address(name.strip())) if kind == "IP Address" else name) in self._allowed
+            for kind, name in certificate.get("subjectAltName", ())
+            if kind in _SAN_KINDS
+        )
