@@ -1,0 +1,484 @@
+# Alerts and recording rules for gpuvitals. docs/alerts.md explains them, and tests/ tests them.
+#
+# A rule reads only what is recorded above it in its own group, so nothing lags by an evaluation.
+# Conditions look back over a range where one failed scrape would otherwise end an alert.
+groups:
+  - name: gpuvitals-faults
+    rules:
+      # Cards that have a verdict, kept through a gap in scraping. The value is the present time.
+      - record: uuid_action:gpuvitals_verdict:timestamp
+        expr: (last_over_time(gpuvitals_gpu_action{action!="none"}[15m]) == 1) * time()
+
+      # When a verdict on this machine last ended. Events up to then have been dealt with, and
+      # must not page a second time once the verdict's alert has stopped inhibiting them.
+      - record: instance:gpuvitals_remedy:timestamp
+        expr: |
+          max by (job, instance) (
+            max_over_time(uuid_action:gpuvitals_verdict:timestamp[15m])
+            unless on (job, instance, uuid) uuid_action:gpuvitals_verdict:timestamp
+          )
+
+      # The event's own time decides: increase() misses a first Xid, and a gap revives no old one.
+      - record: uuid_xid:gpuvitals_open_xid:timestamp
+        expr: |
+          max_over_time(gpuvitals_xid_last_timestamp_seconds[15m]) > time() - 900
+          unless
+          max_over_time(gpuvitals_xid_last_timestamp_seconds[15m])
+            <= on (job, instance) group_left () instance:gpuvitals_remedy:timestamp
+
+      - alert: GpuNeedsInspection
+        expr: uuid_action:gpuvitals_verdict:timestamp{action="inspect_hardware"}
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} needs inspection:
+            {{- range printf "gpuvitals_gpu_action_reason{instance=%q,uuid=%q}" $labels.instance $labels.uuid | query | sortByLabel "reason" }}
+            {{ .Labels.reason }}{{ end }}
+          description: Take the card out of service. Once it is checked or replaced, run `gpuvitals ack`.
+          runbook_url: docs/runbook.md#gpuneedsinspection
+
+      # One alert a machine, since one card's fault often makes the driver ask it of every card.
+      - alert: GpuNeedsReboot
+        expr: count without (gpu, uuid) (uuid_action:gpuvitals_verdict:timestamp{action="reboot"})
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.instance }} needs a reboot:
+            {{- range $n, $card := printf "gpuvitals_gpu_action_reason{instance=%q}" $labels.instance | query | sortByLabel "reason" | sortByLabel "gpu" }}{{ if $n }},{{ end }}
+            GPU {{ $card.Labels.gpu }} {{ $card.Labels.reason }}{{ end }}
+          description: Drain the machine and reboot it. If a card is missing afterwards, cut the power once.
+          runbook_url: docs/runbook.md#gpuneedsreboot
+
+      - alert: GpuNeedsReset
+        expr: uuid_action:gpuvitals_verdict:timestamp{action="reset_gpu"}
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset:
+            {{- range printf "gpuvitals_gpu_action_reason{instance=%q,uuid=%q}" $labels.instance $labels.uuid | query | sortByLabel "reason" }}
+            {{ .Labels.reason }}{{ end }}
+          description: Stop the card's tasks, run `gpuvitals pause`, then `nvidia-smi -r -i {{ $labels.uuid }}`.
+          runbook_url: docs/runbook.md#gpuneedsreset
+
+      - alert: GpuLost
+        expr: last_over_time(gpuvitals_gpu_up[5m]) == 0 unless on (job, instance) gpuvitals_nvml_state{state="paused"} == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} no longer answers
+          description: Drain the machine. `gpuvitals status` says whether the card hangs or has left the bus.
+          runbook_url: docs/runbook.md#gpulost
+
+      - alert: GpuXidCritical
+        expr: uuid_xid:gpuvitals_open_xid:timestamp{action=~"reset_gpu|reboot|inspect_hardware"}
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            Xid {{ $labels.xid }} on {{ with $labels.gpu }}GPU {{ . }}{{ else }}an unknown card{{ end }}
+            of {{ $labels.instance }}
+          description: >-
+            {{ if eq $labels.action "reboot" }}Drain the machine and reboot it.
+            {{- else if eq $labels.action "reset_gpu" }}Stop the card's tasks and reset it.
+            {{- else }}Take the card out of service and inspect it.{{ end }}
+            `gpuvitals status` explains the code.
+          runbook_url: docs/runbook.md#gpuxidcritical
+
+      # Its window is shorter than that of the Xids, so it cannot outlast one that inhibits it.
+      - alert: GpuSwitchFatal
+        expr: |
+          max_over_time(gpuvitals_sxid_last_timestamp_seconds{fatal="true"}[10m]) > time() - 600
+          unless
+          max_over_time(gpuvitals_sxid_last_timestamp_seconds{fatal="true"}[10m])
+            <= on (job, instance) group_left () instance:gpuvitals_remedy:timestamp
+        labels:
+          severity: critical
+        annotations:
+          summary: Fatal SXid {{ $labels.sxid }} on an NVSwitch of {{ $labels.instance }}
+          description: Jobs that span cards will hang or fail. Drain the machine and reboot it.
+          runbook_url: docs/runbook.md#gpuswitchfatal
+
+      - alert: GpuXidWarning
+        expr: uuid_xid:gpuvitals_open_xid:timestamp{cause=~"hardware|driver|unknown", action=~"restart_app|unknown"}
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Xid {{ $labels.xid }} on {{ with $labels.gpu }}GPU {{ . }}{{ else }}an unknown card{{ end }}
+            of {{ $labels.instance }}, cause {{ $labels.cause }}
+          description: Restart the task that it hit, and watch the card. `gpuvitals status` has the message.
+          runbook_url: docs/runbook.md#gpuxidwarning
+
+      # A task's own Xids. Those of a failing card or driver also name a task, which is a bystander.
+      - record: task_xid:gpuvitals_own_xid:timestamp
+        expr: |
+          max_over_time(gpuvitals_task_xid_last_timestamp_seconds[5m]) > time() - 300
+          unless on (job, instance, uuid, xid) (
+            uuid_xid:gpuvitals_open_xid:timestamp{cause!~"app|mixed"}
+            or uuid_xid:gpuvitals_open_xid:timestamp{action=~"reset_gpu|reboot|inspect_hardware"}
+          )
+          unless
+          max_over_time(gpuvitals_task_xid_last_timestamp_seconds[5m])
+            <= on (job, instance) group_left () instance:gpuvitals_remedy:timestamp
+
+      - alert: GpuTaskXid
+        expr: |
+          group without (gpu, uuid, mig_instance, xid) (
+            (last_over_time(gpuvitals_task_info[5m]) and on (job, instance, kind, task) task_xid:gpuvitals_own_xid:timestamp)
+            or on (job, instance, kind, task) task_xid:gpuvitals_own_xid:timestamp
+          )
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            Task {{ $labels.task }} on {{ $labels.instance }} raised
+            {{- range $n, $xid := printf "task_xid:gpuvitals_own_xid:timestamp{instance=%q,task=%q}" $labels.instance $labels.task | query | sortByLabel "xid" | sortByLabel "gpu" }}{{ if $n }},{{ end }}
+            Xid {{ $xid.Labels.xid }} on GPU {{ $xid.Labels.gpu }}{{ end }}
+          description: This is most likely an error in the program, and the card needs nothing. Tell the task's owner.
+          runbook_url: docs/runbook.md#gputaskxid
+
+  - name: gpuvitals-machines
+    rules:
+      # `up` of the targets that are gpuvitals, whatever their job is called. The rule reads its own
+      # past, so a target that has answered once is known for as long as Prometheus lists it.
+      - record: instance:gpuvitals:up
+        expr: |
+          up and on (job, instance) (
+            gpuvitals_nvml_up or up{job=~".*gpuvitals.*"} or last_over_time(instance:gpuvitals:up[1h])
+          )
+
+      - record: instance:gpuvitals_cards:count
+        expr: count by (job, instance) (gpuvitals_gpu_info)
+
+      # Machines with no sign of an NVIDIA card, on which a missing driver is no fault.
+      - record: instance:gpuvitals_cardless:info
+        expr: |
+          group by (job, instance) (max_over_time(gpuvitals_nvml_state{state=~"no_library|no_driver|no_cards"}[5m]) == 1)
+          unless last_over_time(instance:gpuvitals_cards:count[6h])
+          unless on (job, instance) last_over_time(gpuvitals_check_failed{check="kernel_module"}[5m]) == 1
+
+      - alert: GpuDriverMismatch
+        expr: |
+          last_over_time(gpuvitals_driver_mismatch[5m]) == 1
+          unless on (job, instance) gpuvitals_paused_until_timestamp_seconds
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            New GPU programs fail on {{ $labels.instance }}: module and libraries differ
+            {{- range printf "gpuvitals_driver_info{instance=%q}" $labels.instance | query }}
+            ({{ .Labels.module_version }} and {{ .Labels.library_version }}){{ end }}
+          description: Running tasks go on. Let them finish, then reboot. `gpuvitals doctor` gives the fix for this machine.
+          runbook_url: docs/runbook.md#gpudrivermismatch
+
+      - alert: GpuNvmlDown
+        expr: |
+          last_over_time(gpuvitals_nvml_up[1m]) == 0
+          unless on (job, instance) (
+            last_over_time(gpuvitals_nvml_state{state="paused"}[5m]) == 1
+            or last_over_time(gpuvitals_driver_mismatch[5m]) == 1
+            or instance:gpuvitals_cardless:info
+          )
+        for: 90s
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The driver on {{ $labels.instance }} does not answer
+            {{- range printf "gpuvitals_nvml_state{instance=%q} == 1" $labels.instance | query }}: {{ .Labels.state }}{{ end }}
+          description: Run `gpuvitals doctor` there. A driver that stays hung needs a reboot.
+          runbook_url: docs/runbook.md#gpunvmldown
+
+      - alert: GpuNvmlHangs
+        expr: changes(gpuvitals_nvml_state{state="hung"}[30m]) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: The driver on {{ $labels.instance }} has hung three times or more in half an hour
+          description: It recovers each time, but tasks may stall. Look for Xids in `gpuvitals status`, and plan a reboot.
+          runbook_url: docs/runbook.md#gpunvmlhangs
+
+      - alert: GpuRebootWillBreakDriver
+        expr: |
+          last_over_time(gpuvitals_check_failed{check="reboot_pending"}[5m]) == 1
+          or last_over_time(gpuvitals_check_warning{check="reboot_pending"}[5m]) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} will have no working driver after its next reboot"
+          description: Do not reboot it yet. `gpuvitals doctor` says which module to build or install first.
+          runbook_url: docs/runbook.md#gpurebootwillbreakdriver
+
+      - alert: GpuKernelLogUnreadable
+        expr: |
+          max without (source) (max_over_time(gpuvitals_kernel_log_up[2m])) == 0
+          unless on (job, instance) instance:gpuvitals_cardless:info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: gpuvitals cannot read the kernel log on {{ $labels.instance }}
+          description: Faults may go unseen, and Xids name no task. Give it CAP_SYSLOG and /dev/kmsg, or the journal.
+          runbook_url: docs/runbook.md#gpukernellogunreadable
+
+      - alert: GpuStateNotSaved
+        expr: max_over_time(gpuvitals_store_up[2m]) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: gpuvitals cannot save its state on {{ $labels.instance }}
+          description: A restart would forget verdicts and counts. Check the state folder's disk and permissions.
+          runbook_url: docs/runbook.md#gpustatenotsaved
+
+      - alert: GpuExporterDown
+        expr: instance:gpuvitals:up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: gpuvitals on {{ $labels.instance }} does not answer
+          description: Its cards are not watched. Check that the machine is up, then the service and its log.
+          runbook_url: docs/runbook.md#gpuexporterdown
+
+  - name: gpuvitals-cards
+    rules:
+      - alert: GpuEccUncorrected
+        # A reset zeroes the counter, which ends the alert at once.
+        expr: delta(gpuvitals_ecc_errors_total{type="uncorrected"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} had an uncorrectable memory error
+          description: Distrust the results of its tasks. `gpuvitals status` says whether it needs a reset.
+          runbook_url: docs/runbook.md#gpueccuncorrected
+
+      - alert: GpuEccCorrectedHigh
+        expr: rate(gpuvitals_ecc_errors_total{type="corrected"}[5m]) * 60 > 10
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} keeps correcting memory errors
+          description: No data is lost so far. Plan a memory test, and replace the card if it goes on.
+          runbook_url: docs/runbook.md#gpuecccorrectedhigh
+
+      - alert: GpuRowRemapPending
+        expr: last_over_time(gpuvitals_gpu_warning{reason=~"row_remap_pending|retired_pages_pending"}[2m])
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has bad memory that waits to be taken out of use
+          description: Reset the card when its tasks have finished.
+          runbook_url: docs/runbook.md#gpurowremappending
+
+      - alert: GpuSuspect
+        expr: last_over_time(gpuvitals_gpu_warning{reason!~"row_remap_pending|retired_pages_pending"}[2m])
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} shows a sign of trouble: {{ $labels.reason }}"
+          description: "`gpuvitals status` has the evidence. Test the card when it is free."
+          runbook_url: docs/runbook.md#gpususpect
+
+      - alert: GpuThermalThrottling
+        # Some laptops report a thermal limit whenever they idle.
+        expr: |
+          max without (reason) (avg_over_time(gpuvitals_throttle_active{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.25
+          unless ignoring (reason) avg_over_time(gpuvitals_throttle_active{reason="idle"}[5m]) > 0.75
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} is slowed down by heat
+          description: Check fans, dust, airflow and the room's temperature.
+          runbook_url: docs/runbook.md#gputhermalthrottling
+
+      - alert: GpuPowerBrake
+        expr: avg_over_time(gpuvitals_throttle_active{reason="power_brake"}[5m]) > 0.25
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} is slowed down by the machine's power brake
+          description: Check the power supplies, their feeds and the card's cables.
+          runbook_url: docs/runbook.md#gpupowerbrake
+
+      - alert: GpuNvlinkErrors
+        # A few replays are routine on a sound link. A recovery means that the link went down.
+        expr: |
+          group without (type) (
+            delta(gpuvitals_nvlink_errors_total{type="recovery"}[10m]) > 0
+            or delta(gpuvitals_nvlink_errors_total{type!="recovery"}[10m]) > 100
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has NVLink errors
+          description: Jobs that span cards may slow down or fail. `nvidia-smi nvlink -e` shows which link.
+          runbook_url: docs/runbook.md#gpunvlinkerrors
+
+      - alert: GpuPcieDegraded
+        # An idle card slows its link on purpose. MIG hides utilisation, but not engine activity.
+        expr: |
+          (
+            max_over_time(gpuvitals_pcie_link_generation[5m]) < last_over_time(gpuvitals_pcie_link_generation_max[2m])
+            or max_over_time(gpuvitals_pcie_link_width[5m]) < last_over_time(gpuvitals_pcie_link_width_max[2m])
+          )
+          and (
+            avg_over_time(gpuvitals_utilization_ratio[5m]) or avg_over_time(gpuvitals_engine_active_ratio[5m])
+          ) > 0.5
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} is busy on a slower or narrower PCIe link than it could have
+          description: Reseat the card and its riser. If the slot has fewer lanes by design, silence this alert for the card.
+          runbook_url: docs/runbook.md#gpupciedegraded
+
+  # Each condition is recorded per card, with the task's owner. Its alert drops the card's labels,
+  # so that a job on eight cards is one alert, and names the cards in its summary.
+  - name: gpuvitals-tasks
+    rules:
+      - record: task:gpuvitals_leaking:info
+        expr: |
+          gpuvitals_task_info
+          and on (job, instance, uuid, mig_instance, kind, task) gpuvitals_task_phase{phase="leak"} == 1
+          unless on (job, instance, kind, task) gpuvitals_task_desktop
+
+      - alert: GpuTaskLeak
+        expr: group without (gpu, uuid, mig_instance) (last_over_time(task:gpuvitals_leaking:info[2m]))
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Task {{ $labels.task }} on {{ $labels.instance }} leaks memory on GPU
+            {{- range printf "group by (gpu) (task:gpuvitals_leaking:info{instance=%q,task=%q})" $labels.instance $labels.task | query | sortByLabel "gpu" }}
+            {{ .Labels.gpu }}{{ end }}
+          description: Tell its owner, and restart it from a checkpoint before the card is full.
+          runbook_url: docs/runbook.md#gputaskleak
+
+      - record: uuid:gpuvitals_memory_exhaustion:seconds
+        expr: gpuvitals_memory_exhaustion_seconds or gpuvitals_mig_memory_exhaustion_seconds
+
+      # The second half is a card that fills while no visible task leaks. It keeps the card's labels.
+      - record: task:gpuvitals_running_out:info
+        expr: |
+          (
+            task:gpuvitals_leaking:info
+            and on (job, instance, uuid, mig_instance) uuid:gpuvitals_memory_exhaustion:seconds < 1800
+          ) or (
+            (uuid:gpuvitals_memory_exhaustion:seconds < bool 1800) == 1
+            unless on (job, instance, uuid) gpuvitals_task_phase{phase="leak"} == 1
+          )
+
+      - alert: GpuMemoryRunningOut
+        expr: group without (gpu, uuid, mig_instance) (last_over_time(task:gpuvitals_running_out:info[2m]))
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ with $labels.task }}Task {{ . }}{{ else }}An unknown task{{ end }} on {{ $labels.instance }} will fill GPU
+            {{- range printf "group by (gpu) (task:gpuvitals_running_out:info{instance=%q,task=%q})" $labels.instance $labels.task | query | sortByLabel "gpu" }}
+            {{ .Labels.gpu }}{{ end }} within half an hour
+          description: Have it save its work and restart it now. Other tasks on the card may fail with it.
+          runbook_url: docs/runbook.md#gpumemoryrunningout
+
+      - record: task:gpuvitals_unfit:info
+        expr: gpuvitals_task_info and on (job, instance, uuid, mig_instance, kind, task) gpuvitals_task_fits == 0
+
+      - alert: GpuTaskWillNotFit
+        expr: group without (gpu, uuid, mig_instance) (last_over_time(task:gpuvitals_unfit:info[2m]))
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Task {{ $labels.task }} on {{ $labels.instance }} needs more memory than is left on GPU
+            {{- range printf "group by (gpu) (task:gpuvitals_unfit:info{instance=%q,task=%q})" $labels.instance $labels.task | query | sortByLabel "gpu" }}
+            {{ .Labels.gpu }}{{ end }}
+          description: Run fewer tasks at once, or turn {{ $labels.app }} off for this card. `gpuvitals tasks` says how many fit.
+          runbook_url: docs/runbook.md#gputaskwillnotfit
+
+      # An app's counter is born with its first death, which increase() would not count.
+      - record: uuid_app:gpuvitals_suspected_ooms:increase1h
+        expr: |
+          (
+            last_over_time(gpuvitals_app_suspected_ooms_total[5m])
+            unless last_over_time(gpuvitals_app_suspected_ooms_total[5m] offset 1h)
+            and on (job, instance) gpuvitals_nvml_up offset 1h == 1
+          ) > 0
+          or last_over_time(gpuvitals_app_suspected_ooms_total[5m]) - min_over_time(gpuvitals_app_suspected_ooms_total[1h]) > 0
+
+      - alert: GpuRepeatedOom
+        expr: sum without (gpu, uuid, mig_instance) (uuid_app:gpuvitals_suspected_ooms:increase1h) >= 2
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $value }} tasks of {{ $labels.app }} on {{ $labels.instance }} seem to have run out of memory within an hour, on GPU
+            {{- range printf "group by (gpu) (uuid_app:gpuvitals_suspected_ooms:increase1h{instance=%q,app=%q})" $labels.instance $labels.app | query | sortByLabel "gpu" }}
+            {{ .Labels.gpu }}{{ end }}
+          description: Run fewer at once, or give the app a larger card. `gpuvitals tasks` says what it needs.
+          runbook_url: docs/runbook.md#gpurepeatedoom
+
+      # Memory in use on cards and MIG instances that have done no work for five minutes.
+      - record: uuid:gpuvitals_idle_memory:bytes
+        expr: |
+          (gpuvitals_memory_used_bytes or gpuvitals_mig_memory_used_bytes) > 2^30
+          and (
+            max_over_time(gpuvitals_utilization_ratio[5m]) or max_over_time(gpuvitals_mig_engine_active_ratio[5m])
+          ) < 0.02
+          unless gpuvitals_encoder_utilization_ratio > 0
+          unless gpuvitals_decoder_utilization_ratio > 0
+
+      - record: task:gpuvitals_idle_holder:info
+        expr: |
+          (
+            gpuvitals_task_info
+            and on (job, instance, uuid, mig_instance) uuid:gpuvitals_idle_memory:bytes
+            and on (job, instance, uuid, mig_instance, kind, task) gpuvitals_task_memory_bytes > 2^30
+            unless on (job, instance, kind, task) gpuvitals_task_desktop
+          ) or (
+            (gpuvitals_memory_unattributed_bytes > bool 2^30) == 1
+            and uuid:gpuvitals_idle_memory:bytes
+            unless on (job, instance, uuid) gpuvitals_task_memory_bytes
+          )
+
+      - alert: GpuIdleMemoryHeld
+        expr: group without (gpu, uuid, mig_instance) (last_over_time(task:gpuvitals_idle_holder:info[3m]))
+        for: 2h
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            {{ with $labels.task }}Task {{ . }}{{ else }}An unknown task{{ end }} on {{ $labels.instance }} has held memory for hours on idle GPU
+            {{- range printf "group by (gpu) (task:gpuvitals_idle_holder:info{instance=%q,task=%q})" $labels.instance $labels.task | query | sortByLabel "gpu" }}
+            {{ .Labels.gpu }}{{ end }}
+          description: Ask its owner whether it is stuck or forgotten.
+          runbook_url: docs/runbook.md#gpuidlememoryheld
+
+      # Sums and counts only, so that the figures of several Prometheus servers can be added up.
+      - record: job_name:gpuvitals_cards:count
+        expr: count by (job, name) (gpuvitals_gpu_info)
+      - record: job_action:gpuvitals_cards:count
+        expr: sum by (job, action) (gpuvitals_gpu_action)
+      - record: job:gpuvitals_busy_cards:count
+        expr: sum by (job) ((gpuvitals_utilization_ratio or gpuvitals_engine_active_ratio) >= bool 0.02)
+      - record: job:gpuvitals_free_cards:count
+        expr: sum by (job) (gpuvitals_memory_used_bytes < bool 2^28 and on (job, instance, uuid) gpuvitals_gpu_action{action="none"} == 1)
+      - record: job:gpuvitals_memory_used_bytes:sum
+        expr: sum by (job) (gpuvitals_memory_used_bytes)
+      - record: job:gpuvitals_memory_total_bytes:sum
+        expr: sum by (job) (gpuvitals_memory_total_bytes)
+      - record: job:gpuvitals_idle_memory_bytes:sum
+        expr: sum by (job) (uuid:gpuvitals_idle_memory:bytes) or job:gpuvitals_memory_used_bytes:sum * 0
+      - record: job:gpuvitals_power_watts:sum
+        expr: sum by (job) (gpuvitals_power_watts)
