@@ -1,5 +1,6 @@
 """Where the parts of a simulated machine lie in its folder."""
 
+import sys
 from pathlib import Path
 
 from gpuvitals.model.host import Paths
@@ -13,3 +14,8 @@ def simulated_paths(folder: Path) -> Paths:
 def nvml_folder(folder: Path) -> Path:
     """Where the simulated library finds its answers."""
     return folder / "nvml"
+
+
+def child_command(folder: Path) -> tuple[str, ...]:
+    """Starts the real NVML child on top of the simulated library."""
+    return sys.executable, "-m", "gpuvitals.simulator.child", str(folder.absolute())

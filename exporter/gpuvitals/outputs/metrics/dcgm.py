@@ -37,8 +37,10 @@ DEVICE = (
     _series("DEV_MEM_COPY_UTIL", "Memory utilisation, in %.", "memory_utilization_ratio", 100),
     _series("DEV_ENC_UTIL", "Encoder utilisation, in %.", "encoder_utilization_ratio", 100),
     _series("DEV_DEC_UTIL", "Decoder utilisation, in %.", "decoder_utilization_ratio", 100),
-    # DCGM types this rate as a counter, and dashboards read it as it is.
-    _series("DEV_NVLINK_BANDWIDTH_TOTAL", "NVLink traffic, in MB/s.", NVLINK_RATE, 1e-6, True),
+    # DCGM types this rate as a counter, and its MB is 1000 KiB.
+    _series(
+        "DEV_NVLINK_BANDWIDTH_TOTAL", "NVLink traffic, in MB/s.", NVLINK_RATE, 1 / 1024e3, True
+    ),
     _series("DEV_VGPU_LICENSE_STATUS", "1 when a vGPU is licensed.", VGPU_LICENSED),
     _series(
         "DEV_UNCORRECTABLE_REMAPPED_ROWS",

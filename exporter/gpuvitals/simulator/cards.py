@@ -1,0 +1,225 @@
+"""Simulated cards, and the answers that the simulated library gives for them."""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuvitals.model.text import MIB
+from gpuvitals.simulator.library import NO_PERMISSION, NOT_SUPPORTED, Answers
+
+NOT_AVAILABLE = 2**64 - 1
+_ALL_LINKS = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Model:
+    """A kind of card."""
+
+    name: str
+    memory_mib: int
+    reserved_mib: int
+    compute_capability: tuple[int, int]
+    idle_watts: int
+    limit_watts: int
+    sm_mhz: int
+    memory_mhz: int
+    pcie_generation: int
+    data_centre: bool
+
+
+GTX_1060_3GB = Model("NVIDIA GeForce GTX 1060 3GB", 3072, 64, (6, 1), 8, 120, 1911, 4004, 3, False)
+RTX_2060 = Model("NVIDIA GeForce RTX 2060", 6144, 208, (7, 5), 11, 160, 2100, 7001, 3, False)
+H100 = Model("NVIDIA H100 80GB HBM3", 81559, 480, (9, 0), 70, 700, 1980, 2619, 5, True)
+
+
+@dataclass
+class Client:
+    """A process on a card."""
+
+    memory_bytes: int
+    lists: tuple[str, ...] = ("Compute",)  # of Compute, Graphics, MPSCompute; none hides it
+    instance: int | None = None
+
+
+@dataclass
+class Card:
+    """The state of one card. Change it inside `Machine.changing`."""
+
+    model: Model
+    index: int
+    clients: dict[int, Client] = field(default_factory=dict)
+    instances: dict[int, tuple[str, int]] = field(default_factory=dict)  # id: profile, MiB
+    utilization: int = 0
+    extra_heat: int = 0
+    throttle_bits: int = 0
+    pcie_width: int = 16
+    display: bool = False
+    recovery_action: int = 0
+    corrected_errors: int = 0
+    uncorrected_errors: int = 0
+    remapped_rows: int = 0
+    remap_pending: bool = False
+    remap_failed: bool = False
+    nvlink_errors: int = 0
+    hides_process_memory: bool = False  # as under WSL2
+    overrides: Answers = field(default_factory=dict)  # these answers win
+    joules: float = 0.0
+    busy_seconds: float = 0.0
+    throttled_seconds: dict[int, float] = field(default_factory=dict)  # by bit
+
+    @property
+    def uuid(self) -> str:
+        return f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'{self.model.name} {self.index}')}"
+
+    @property
+    def pci_bus_id(self) -> str:
+        domain, slot = divmod(self.index, 8)
+        return f"{domain:04x}:{0x19 + slot * 0x1A if self.model.data_centre else 1 + slot:02x}:00.0"
+
+    @property
+    def watts(self) -> float:
+        idle = self.model.idle_watts
+        return idle + (self.model.limit_watts - idle) * self.utilization * 0.0093
+
+    def advance(self, seconds: float) -> None:
+        """Let the counters run."""
+        self.joules += self.watts * seconds
+        self.busy_seconds += self.utilization / 100 * seconds
+        for bit in 0x4, 0x20, 0x40, 0x80:
+            if self.throttle_bits & bit:
+                self.throttled_seconds[bit] = self.throttled_seconds.get(bit, 0) + seconds
+
+    def answers(self) -> Answers:
+        found = self._identity() | self._readings()
+        found |= self._pool(self.model.memory_mib, self.model.reserved_mib, None)
+        found |= self._data_centre() if self.model.data_centre else self._consumer()
+        return found | self._mig() | self.overrides
+
+    def _identity(self) -> Answers:
+        return {
+            "nvmlDeviceGetUUID": [self.uuid],
+            "nvmlDeviceGetName": [self.model.name],
+            "nvmlDeviceGetPciInfo_v3": [{"busId": f"0000{self.pci_bus_id.upper()}"}],
+            "nvmlDeviceGetMinorNumber": [self.index],
+            "nvmlDeviceGetVbiosVersion": ["96.00.74.00.01"],
+            "nvmlDeviceGetCudaComputeCapability": list(self.model.compute_capability),
+        }
+
+    def _pool(self, total_mib: int, reserved_mib: int, instance: int | None) -> Answers:
+        clients = {p: c for p, c in self.clients.items() if instance in (None, c.instance)}
+        total, reserved = total_mib * MIB, reserved_mib * MIB
+        used = sum(client.memory_bytes for client in clients.values())
+        found: Answers = {
+            "nvmlDeviceGetMemoryInfo_v2": [{"total": total, "reserved": reserved, "used": used}],
+            "nvmlDeviceGetMemoryInfo": [{"total": total, "used": used + reserved}],
+        }
+        hidden = NOT_AVAILABLE if self.hides_process_memory else 0
+        for kind in "Compute", "Graphics", "MPSCompute":
+            found[f"nvmlDeviceGet{kind}RunningProcesses"] = [
+                {"pid": pid, "usedGpuMemory": hidden or client.memory_bytes}
+                for pid, client in clients.items()
+                if kind in client.lists
+            ]
+        return found
+
+    def _readings(self) -> Answers:
+        model, busy = self.model, self.utilization
+        sm_mhz = int(model.sm_mhz * (0.6 if self.throttle_bits & 0xE8 else 1)) if busy else 345
+        computing = [pid for pid, client in self.clients.items() if "Compute" in client.lists]
+        temperature = 34 + busy * 2 // 5 + self.extra_heat
+        return {
+            "nvmlDeviceGetBAR1MemoryInfo": [{"bar1Total": 256 * MIB, "bar1Used": 5 * MIB}],
+            "nvmlDeviceGetUtilizationRates": [{"gpu": busy, "memory": busy // 2}],
+            "nvmlDeviceGetEncoderUtilization": [0, 200_000],
+            "nvmlDeviceGetDecoderUtilization": [0, 200_000],
+            "nvmlDeviceGetProcessUtilization": [
+                {"pid": pid, "smUtil": busy // len(computing)} for pid in computing if busy
+            ],
+            "nvmlDeviceGetTemperatureV 0": [{"temperature": temperature}],
+            "nvmlDeviceGetTemperature 0": [temperature],
+            "nvmlDeviceGetTemperatureThreshold 0": [95],
+            "nvmlDeviceGetTemperatureThreshold 1": [92],
+            "nvmlDeviceGetTemperatureThreshold 3": [87],
+            "nvmlDeviceGetPowerUsage": [int(self.watts * 1000)],
+            "nvmlDeviceGetEnforcedPowerLimit": [model.limit_watts * 1000],
+            "nvmlDeviceGetTotalEnergyConsumption": [int(self.joules * 1000)],
+            "nvmlDeviceGetClockInfo 0": [sm_mhz],
+            "nvmlDeviceGetClockInfo 1": [sm_mhz],
+            "nvmlDeviceGetClockInfo 2": [model.memory_mhz],
+            "nvmlDeviceGetClockInfo 3": [765],
+            "nvmlDeviceGetMaxClockInfo 1": [model.sm_mhz],
+            "nvmlDeviceGetMaxClockInfo 2": [model.memory_mhz],
+            "nvmlDeviceGetCurrentClocksEventReasons": [self.throttle_bits | (0 if busy else 1)],
+            "nvmlDeviceGetCurrentClocksThrottleReasons": [self.throttle_bits | (0 if busy else 1)],
+            "nvmlDeviceGetPerformanceState": [0 if busy or model.data_centre else 8],
+            "nvmlDeviceGetCurrPcieLinkGeneration": [
+                model.pcie_generation if busy or model.data_centre else 1
+            ],
+            "nvmlDeviceGetMaxPcieLinkGeneration": [model.pcie_generation],
+            "nvmlDeviceGetCurrPcieLinkWidth": [self.pcie_width],
+            "nvmlDeviceGetMaxPcieLinkWidth": [16],
+            "nvmlDeviceGetPcieReplayCounter": [0],
+            "nvmlDeviceGetDisplayActive": [int(self.display)],
+            "nvmlDeviceGetPersistenceMode": [int(model.data_centre)],
+            "nvmlDeviceGetFieldValues": self._fields(temperature),
+        }
+
+    def _fields(self, temperature: int) -> dict[str, int]:
+        """By field id and scope."""
+        throttled = {74: 0x4, 269: 0x20, 270: 0x40, 271: 0x80}
+        found = {
+            f"{n} 0": int(self.throttled_seconds.get(b, 0) * 1e9) for n, b in throttled.items()
+        }
+        found |= {"197 0": int(self.busy_seconds * 2e7), "198 0": int(self.busy_seconds * 9e7)}
+        found["230 0"] = self.recovery_action
+        if self.model.data_centre:
+            kibibytes = int(self.busy_seconds * 4e7)
+            found |= {"82 0": temperature + 6, "91 0": 18}
+            found |= {f"138 {_ALL_LINKS}": kibibytes, f"139 {_ALL_LINKS}": kibibytes}
+            found |= {f"{n} {link}": 0 for n in (161, 162, 163) for link in range(18)}
+            found["163 5"] = self.nvlink_errors
+        return found
+
+    def _consumer(self) -> Answers:
+        return {"nvmlDeviceGetFanSpeed_v2 0": [30 + self.utilization * 2 // 5]}
+
+    def _activity(self, busy: int) -> dict[str, float]:
+        """By GPM metric id."""
+        shares = {1: 1, 2: 0.9, 3: 0.35, 5: 0.55, 10: 0.4, 20: 0.2, 21: 0.9}
+        return {str(number): busy * share for number, share in shares.items()}
+
+    def _data_centre(self) -> Answers:
+        remap = [0, self.remapped_rows, int(self.remap_pending), int(self.remap_failed)]
+        errors = self.corrected_errors, self.uncorrected_errors
+        return {
+            **{f"nvmlDeviceGetTotalEccErrors {k} {n}": [errors[k]] for k in (0, 1) for n in (0, 1)},
+            **{f"nvmlDeviceGetNvLinkState {link}": [1] for link in range(18)},
+            "nvmlDeviceGetRemappedRows": remap,
+            "nvmlDeviceGetGpuFabricInfoV": [{"state": 3, "status": 0}],
+            "nvmlDeviceGetMigMode": [int(bool(self.instances))] * 2,
+            "nvmlDeviceGetMaxMigDeviceCount": [7],
+            "nvmlGpmQueryDeviceSupport": [{"isSupportedDevice": 1}],
+            "nvmlGpmMetricsGet": self._activity(self.utilization),
+        }
+
+    def _mig(self) -> Answers:
+        if not self.instances:
+            return {}
+        found: dict[str, Any] = {
+            f"nvmlDeviceGet{name}": NOT_SUPPORTED
+            for name in ("UtilizationRates", "EncoderUtilization", "DecoderUtilization")
+        }
+        found["nvmlDeviceGetProcessUtilization"] = NOT_SUPPORTED
+        found["nvmlDeviceGetComputeRunningProcesses"] = NO_PERMISSION
+        for slot, (number, (profile, mib)) in enumerate(self.instances.items()):
+            used = any(client.instance == number for client in self.clients.values())
+            name = f"{self.uuid} {number} {profile}"
+            found[f"slot of {number}"] = [slot]
+            found[f"instance {slot}"] = {
+                "nvmlDeviceGetGpuInstanceId": [number],
+                "nvmlDeviceGetUUID": [f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, name)}"],
+                "nvmlDeviceGetName": [f"{self.model.name} MIG {profile}"],
+                "nvmlGpmMetricsGet": self._activity(self.utilization if used else 0),
+                **self._pool(mib, 0, number),
+            }
+        return found

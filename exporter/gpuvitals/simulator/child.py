@@ -1,0 +1,13 @@
+"""The NVML child, with the simulated library in place of libnvidia-ml."""
+
+import sys
+from pathlib import Path
+
+import pynvml
+
+from gpuvitals.simulator.library import Library
+from gpuvitals.sources.nvml.child.main import main
+
+if __name__ == "__main__":
+    pynvml.nvmlLib = Library(Path(sys.argv[1]))
+    main()

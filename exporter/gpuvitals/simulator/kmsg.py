@@ -1,0 +1,27 @@
+"""A simulated kernel log: a file of /dev/kmsg's records."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def _escape(text: str) -> str:
+    raw = text.encode(errors="surrogateescape")
+    return "".join(chr(b) if 32 <= b < 127 and b != 92 else f"\\x{b:02x}" for b in raw)
+
+
+def append(path: Path, messages: Iterable[str], *, skip: int = 0, priority: int = 4) -> None:
+    """Log messages, after `skip` records that no one will read. Several processes may do so."""
+    with path.open("a+b") as log:
+        fcntl.flock(log, fcntl.LOCK_EX)
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 8192))
+        last = log.read().splitlines()[-1:]
+        first = (int(last[0].split(b",")[1]) + 1 if last else 0) + skip
+        stamp = time.monotonic_ns() // 1000
+        records = (
+            f"{priority},{number},{stamp},c;{_escape(text)}\n"
+            for number, text in enumerate(messages, first)
+        )
+        log.write("".join(records).encode())

@@ -1,0 +1,229 @@
+"""A stand-in for libnvidia-ml, below pynvml, that answers from JSON files.
+
+`system.json` and each `card-N.json` map a question to its answer. A question is a C function's
+name and its whole-number arguments. An answer is the list of what the function writes through
+its pointers, or an error code, or "hang" or "crash". The question `*` overrides all others, and
+one that is not listed is not supported. A capture of a real card has the same form.
+"""
+
+import ctypes
+import json
+import os
+import resource
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpuvitals.simulator import kmsg
+from gpuvitals.simulator.layout import nvml_folder, simulated_paths
+
+SUCCESS, INVALID_ARGUMENT, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND = 0, 2, 3, 4, 6
+INSUFFICIENT_SIZE, DRIVER_NOT_LOADED, TIMEOUT, GPU_IS_LOST = 7, 9, 10, 15
+VERSION_MISMATCH, UNKNOWN = 18, 999
+
+Answers = dict[str, Any]
+
+_PER_CARD = 256  # a handle is (index + 1) * 256, plus 1 + the slot for a MIG instance
+_XID_EVENT = 0x8
+_ULONGLONG = 3
+
+
+class _ReturnError(Exception):
+    """Ends a call with this status."""
+
+
+def _address(handle: Any) -> int:
+    return ctypes.cast(handle, ctypes.c_void_p).value or 0
+
+
+def _point(pointer: Any, address: int) -> None:
+    ctypes.c_void_p.from_buffer(pointer).value = address
+
+
+def split(name: str, arguments: Sequence[Any]) -> tuple[str, list[Any]]:
+    """The question that a call asks, and the objects that it is to fill."""
+    numbers: list[int] = []
+    targets: list[Any] = []
+    for argument in arguments:
+        if hasattr(argument, "_obj"):
+            targets.append(argument._obj)
+        elif isinstance(argument, ctypes.Array):
+            targets.append(argument)
+        elif not targets and isinstance(number := getattr(argument, "value", argument), int):
+            numbers.append(number)
+    return " ".join([name, *map(str, numbers)]), targets
+
+
+def _fill(target: Any, value: Any) -> None:
+    if isinstance(value, dict):
+        members = {member[0] for member in target._fields_}
+        for name in members & value.keys():
+            setattr(target, name, value[name])
+    else:
+        target.value = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+
+
+class Library:
+    """What pynvml takes for the shared library: each attribute is a C function."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._kmsg = nvml_folder(folder), simulated_paths(folder).kmsg
+        self._files: dict[str, tuple[tuple[int, int], Answers]] = {}
+        # A process keeps the library that it loaded, whatever is installed later.
+        self._version = self._load("system")["library"]
+        self._sampled = 0
+        self._listening: set[int] = set()
+
+    def __getattr__(self, name: str) -> Callable[..., int]:
+        if name in self._load("system").get("missing", ()):
+            raise AttributeError(name)
+        if "RunningProcesses" in name:
+            return partial(self._call, partial(self._list, name.partition("_")[0]))
+        special = vars(Library).get(f"_{name}")
+        return partial(self._call, partial(special, self) if special else partial(self._any, name))
+
+    @staticmethod
+    def _call(function: Callable[..., None], *arguments: Any) -> int:
+        try:
+            function(*arguments)
+        except _ReturnError as status:
+            return int(status.args[0])
+        return SUCCESS
+
+    def _load(self, name: str) -> Answers:
+        path = self._folder / f"{name}.json"
+        status = path.stat()
+        stamp = status.st_ino, status.st_mtime_ns
+        if name not in self._files or self._files[name][0] != stamp:
+            self._files[name] = stamp, json.loads(path.read_bytes())
+        return self._files[name][1]
+
+    def _ask(self, address: int, question: str, default: Any = NOT_SUPPORTED) -> Any:
+        """The answer of a card, a MIG instance or, for address 0, the system."""
+        card, slot = divmod(address, _PER_CARD)
+        system = self._load("system")
+        if system["module"] is None:
+            raise _ReturnError(DRIVER_NOT_LOADED)
+        answers = self._load(f"card-{card - 1}") if card else system
+        override = answers.get("*")
+        if slot:
+            answers = answers.get(f"instance {slot - 1}", {"*": NOT_FOUND})
+        answer = override or answers.get("*") or answers.get(question, default)
+        if answer == "hang":
+            threading.Event().wait()
+        if answer == "crash":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            signal.raise_signal(signal.SIGSEGV)
+        if isinstance(answer, int):
+            raise _ReturnError(answer)
+        return answer
+
+    def _any(self, name: str, *arguments: Any) -> None:
+        on_card = arguments and isinstance(arguments[0], ctypes._Pointer)
+        question, targets = split(name, arguments)
+        answer = self._ask(_address(arguments[0]) if on_card else 0, question)
+        for target, value in zip(targets, answer, strict=True):
+            _fill(target, value)
+
+    def _list(self, name: str, handle: Any, count: Any, rows: Any) -> None:
+        found = self._ask(_address(handle), name)
+        room, count._obj.value = count._obj.value, len(found)
+        if room < len(found):
+            raise _ReturnError(INSUFFICIENT_SIZE)
+        for row, values in zip(rows or (), found, strict=False):
+            _fill(row, values)
+
+    def _nvmlInitWithFlags(self, _flags: int) -> None:
+        with (self._folder / "starts").open("a") as starts:
+            starts.write(f"{os.getpid()}\n")
+        self._ask(0, "nvmlInitWithFlags", [])
+        module = self._load("system")["module"]
+        if module != self._version:
+            complaint = (
+                f"NVRM: API mismatch: the client 'python3' (pid {os.getpid()})\n"
+                f"NVRM: has the version {self._version}, but this kernel module has\n"
+                f"NVRM: the version {module}.  Please make sure that this\n"
+                "NVRM: kernel module and all NVIDIA driver components\n"
+                "NVRM: have the same version."
+            )
+            kmsg.append(self._kmsg, [complaint])
+            raise _ReturnError(VERSION_MISMATCH)
+
+    def _nvmlDeviceGetHandleByIndex_v2(self, index: Any, handle: Any) -> None:
+        address = (self._load("system")["cards"][index.value] + 1) * _PER_CARD
+        self._ask(address, "nvmlDeviceGetHandleByIndex_v2", [])
+        _point(handle._obj, address)
+
+    def _nvmlDeviceGetCount_v2(self, count: Any) -> None:
+        count._obj.value = len(self._load("system")["cards"])
+
+    def _nvmlDeviceGetMigDeviceHandleByIndex(self, card: Any, slot: Any, handle: Any) -> None:
+        self._ask(_address(card), f"instance {slot.value}", NOT_FOUND)
+        _point(handle._obj, _address(card) + 1 + slot.value)
+
+    def _nvmlDeviceGetTemperatureV(self, handle: Any, result: Any) -> None:
+        question = f"nvmlDeviceGetTemperatureV {result._obj.sensorType}"
+        _fill(result._obj, self._ask(_address(handle), question)[0])
+
+    def _nvmlDeviceGetP2PStatus(self, handle: Any, other: Any, _kind: int, status: Any) -> None:
+        question = f"nvmlDeviceGetP2PStatus {_address(other) // _PER_CARD - 1}"
+        status._obj.value = self._ask(_address(handle), question, [0])[0]
+
+    def _nvmlDeviceGetProcessUtilization(self, card: Any, rows: Any, count: Any, _: Any) -> None:
+        self._list("nvmlDeviceGetProcessUtilization", card, count, rows)
+        if not count._obj.value:
+            raise _ReturnError(NOT_FOUND)
+
+    def _nvmlDeviceGetFieldValues(self, handle: Any, _count: Any, fields: Any) -> None:
+        known = self._ask(_address(handle), "nvmlDeviceGetFieldValues")
+        for field in fields._obj:
+            value = known.get(f"{field.fieldId} {field.scopeId}")
+            field.nvmlReturn = NOT_SUPPORTED if value is None else SUCCESS
+            field.valueType, field.value.ullVal = _ULONGLONG, value or 0
+
+    def _nvmlGpmSampleAlloc(self, sample: Any) -> None:
+        _point(sample._obj, 1)
+
+    def _nvmlGpmSampleFree(self, _sample: Any) -> None:
+        self._sampled = 0
+
+    def _nvmlGpmSampleGet(self, handle: Any, _sample: Any) -> None:
+        self._ask(_address(handle), "nvmlGpmMetricsGet")
+        self._sampled = _address(handle)
+
+    def _nvmlGpmMigSampleGet(self, handle: Any, instance: int, _sample: Any) -> None:
+        slot = self._ask(_address(handle), f"slot of {instance}", INVALID_ARGUMENT)[0]
+        self._sampled = _address(handle) + 1 + slot
+
+    def _nvmlGpmMetricsGet(self, query: Any) -> None:
+        known = self._ask(self._sampled, "nvmlGpmMetricsGet")
+        for metric in query._obj.metrics[: query._obj.numMetrics]:
+            value = known.get(str(metric.metricId))
+            metric.nvmlReturn = NOT_SUPPORTED if value is None else SUCCESS
+            metric.value = value or 0.0
+
+    def _nvmlEventSetCreate(self, event_set: Any) -> None:
+        self._events = (self._folder / "xids").open("a+")
+        _point(event_set._obj, 1)
+
+    def _nvmlDeviceRegisterEvents(self, handle: Any, _kinds: Any, _set: Any) -> None:
+        self._ask(_address(handle), "nvmlDeviceRegisterEvents", [])
+        self._listening.add(_address(handle))
+
+    def _nvmlEventSetWait_v2(self, _set: Any, event: Any, milliseconds: Any) -> None:
+        deadline = time.monotonic() + milliseconds.value / 1000
+        while time.monotonic() < deadline:
+            if not (line := self._events.readline()):
+                time.sleep(0.05)
+                continue
+            card, code, instance = map(int, line.split())
+            if (address := (card + 1) * _PER_CARD) in self._listening:
+                _point(event._obj.device, address)
+                values = {"eventType": _XID_EVENT, "eventData": code, "gpuInstanceId": instance}
+                _fill(event._obj, values)
+                return
+        raise _ReturnError(TIMEOUT)

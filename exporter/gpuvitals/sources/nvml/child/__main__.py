@@ -1,0 +1,3 @@
+from gpuvitals.sources.nvml.child.main import main
+
+main()

@@ -1,0 +1,61 @@
+"""GPM metrics, which NVML computes from two samples."""
+
+from typing import Any
+
+import pynvml
+
+from gpuvitals.model.readings import READINGS, Gpm
+from gpuvitals.sources.nvml.child.calls import Refusal, attempt, call, value_or
+from gpuvitals.sources.nvml.child.table import believed
+
+_ROWS = [
+    (reading.key(label), reading, getattr(pynvml, f"NVML_GPM_METRIC_{sources[0].name}"))
+    for reading in READINGS
+    for label, sources in reading.sources.items()
+    if isinstance(sources[0], Gpm)
+]
+
+
+class Activity:
+    """The activity of a card, or of one MIG instance, between one read and the next."""
+
+    def __init__(self, handle: Any, instance: int | None = None) -> None:
+        self._take = (
+            ("nvmlGpmSampleGet", handle)
+            if instance is None
+            else ("nvmlGpmMigSampleGet", handle, instance)
+        )
+        self._samples: list[Any] = []
+        self._primed = False
+        support = value_or(None, "nvmlGpmQueryDeviceSupport", handle)
+        if support is not None and support.isSupportedDevice:
+            allocated = [call("nvmlGpmSampleAlloc") for _ in range(2)]
+            self._samples = [sample for sample in allocated if type(sample) is not Refusal]
+            self._query = pynvml.c_nvmlGpmMetricsGet_t()
+            self._query.version = pynvml.NVML_GPM_METRICS_GET_VERSION
+            self._query.numMetrics = len(_ROWS)
+            self._metrics = self._query.metrics[: len(_ROWS)]
+            for metric, (_, _, number) in zip(self._metrics, _ROWS, strict=True):
+                metric.metricId = number
+
+    def read(self) -> dict[str, float]:
+        if len(self._samples) < 2:
+            return {}
+        self._samples.reverse()
+        had_earlier = self._primed
+        self._primed = type(call(*self._take, self._samples[1])) is not Refusal
+        if not (had_earlier and self._primed):
+            return {}
+        self._query.sample1, self._query.sample2 = self._samples
+        if type(call("nvmlGpmMetricsGet", self._query)) is Refusal:
+            return {}
+        return {
+            key: value
+            for metric, (key, reading, _) in zip(self._metrics, _ROWS, strict=True)
+            if not metric.nvmlReturn and (value := believed(reading, metric.value)) is not None
+        }
+
+    def close(self) -> None:
+        for sample in self._samples:
+            attempt("nvmlGpmSampleFree", sample)
+        self._samples = []

@@ -1,0 +1,45 @@
+"""The child's entry: `python -m gpuvitals.sources.nvml.child ORDERS PULSE_FD PARENT_PID`."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import NoReturn
+
+import msgspec
+
+from gpuvitals.model.nvml import Failed, Orders, Report
+from gpuvitals.sources.nvml.child.calls import CardLostError, NvmlDownError
+from gpuvitals.sources.nvml.child.session import Session, library_version
+from gpuvitals.sources.nvml.pulse import Pulse
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _die_with(parent: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        sys.exit(1)
+
+
+def main() -> NoReturn:
+    orders, pulse, parent = sys.argv[-3:]
+    _die_with(int(parent))
+    encoder, lock = msgspec.json.Encoder(), threading.Lock()
+
+    def send(reports: Sequence[Report]) -> None:
+        with lock:
+            # The first break ends any line that the library has left unfinished.
+            sys.stdout.buffer.write(b"\n" + encoder.encode_lines(reports))
+            sys.stdout.buffer.flush()
+
+    try:
+        Session(msgspec.json.decode(orders, type=Orders), Pulse(int(pulse)), send).run()
+    except NvmlDownError as error:
+        send([Failed(error.state, str(error), library_version())])
+    except CardLostError:
+        send([Failed("error", "NVML_ERROR_GPU_IS_LOST", library_version())])
+    # Without nvmlShutdown, which can hang: the kernel closes the devices.
+    os._exit(0)

@@ -1,0 +1,126 @@
+"""Reads the table of readings from one card."""
+
+from ctypes import byref
+from typing import Any
+
+import pynvml
+
+from gpuvitals.model.readings import READINGS, Call, Field, Gpm, Reading, Source
+from gpuvitals.sources.nvml.child.calls import LASTING, Refusal, call
+
+_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by valueType
+_NOT_AVAILABLE = 2**32 - 1  # the 64-bit sentinel is out of every row's range
+_UNSUPPORTED = Refusal(pynvml.NVML_ERROR_NOT_SUPPORTED)
+_IMPLAUSIBLE = Refusal(pynvml.NVML_ERROR_UNKNOWN)
+
+_Row = tuple[str, Reading, tuple[Source, ...]]
+_ROWS: list[_Row] = [
+    (reading.key(label), reading, sources)
+    for reading in READINGS
+    for label, sources in reading.sources.items()
+    if not isinstance(sources[0], Gpm)
+]
+
+
+def believed(reading: Reading, raw: float) -> float | None:
+    """The value in base units, unless it is a sentinel or out of range."""
+    if reading.least <= raw <= reading.most and raw != _NOT_AVAILABLE:
+        return round(raw * reading.scale, 9)
+    return None
+
+
+def _total(parts: list[Any]) -> Any:
+    """The sum over the links that answered."""
+    answered = [part for part in parts if type(part) is not Refusal and part != _NOT_AVAILABLE]
+    return sum(answered) if answered else _UNSUPPORTED
+
+
+class Table:
+    """Remembers which source answers for each row, so that a round asks nothing in vain."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._rows: list[_Row] = []
+        self.constants: dict[str, float] = {}
+        self._results: dict[tuple[str, tuple[int, ...]], Any] = {}
+
+    def read(self, afresh: bool) -> dict[str, float]:
+        """Read every row. `afresh` also reads the constants, and retries what was unsupported."""
+        self._results.clear()
+        if afresh:
+            self.constants = self._read([row for row in _ROWS if row[1].constant])[0]
+            self._rows = [row for row in _ROWS if not row[1].constant]
+        values, self._rows = self._read(self._rows)
+        return self.constants | values
+
+    def _read(self, rows: list[_Row]) -> tuple[dict[str, float], list[_Row]]:
+        """The rows' values, and the rows with the sources that are worth asking again."""
+        values, kept = {}, []
+        while rows:
+            fields = self._fields([row[2][0] for row in rows])
+            older = []
+            for row in rows:
+                key, reading, sources = row
+                raw = self._raw(sources[0], fields)
+                if type(raw) is not Refusal:
+                    if (value := believed(reading, raw)) is not None:
+                        values[key] = value
+                    kept.append(row)
+                elif raw not in LASTING:
+                    kept.append(row)
+                elif sources[1:]:
+                    older.append((key, reading, sources[1:]))
+            rows = older
+        return values, kept
+
+    def _links(self) -> range:
+        return range(int(self.constants.get("nvlink_links", 0)))
+
+    def _scopes(self, field: Field) -> list[tuple[int, int]]:
+        number = getattr(pynvml, f"NVML_FI_DEV_{field.name}", None)
+        if number is None:
+            return []
+        return [(number, scope) for scope in (self._links() if field.per_link else [field.scope])]
+
+    def _fields(self, sources: list[Source]) -> dict[tuple[int, int], Any]:
+        wanted = [each for s in sources if isinstance(s, Field) for each in self._scopes(s)]
+        answers = call("nvmlDeviceGetFieldValues", self._handle, wanted) if wanted else []
+        if type(answers) is Refusal:
+            return dict.fromkeys(wanted, answers)
+        return {
+            each: self._field_value(answer) for each, answer in zip(wanted, answers, strict=True)
+        }
+
+    @staticmethod
+    def _field_value(answer: Any) -> Any:
+        if status := answer.nvmlReturn:
+            return Refusal(status)
+        kind = answer.valueType
+        return getattr(answer.value, _MEMBERS[kind]) if kind < len(_MEMBERS) else _IMPLAUSIBLE
+
+    def _raw(self, source: Source, fields: dict[tuple[int, int], Any]) -> Any:
+        if isinstance(source, Field):
+            parts = [fields[each] for each in self._scopes(source)]
+            return parts[0] if len(parts) == 1 else _total(parts)
+        assert isinstance(source, Call)
+        if source.per_link:
+            return _total([call(source.function, self._handle, link) for link in self._links()])
+        result = self._result(source)
+        if type(result) is Refusal:
+            return result
+        if source.mask:
+            return int(bool(result & source.mask)) if result < 2**31 else _IMPLAUSIBLE
+        if source.pick is None:
+            return result
+        return result[source.pick] if isinstance(source.pick, int) else getattr(result, source.pick)
+
+    def _result(self, source: Call) -> Any:
+        key = source.function, source.arguments
+        if key not in self._results:
+            if source.fills:
+                filled = getattr(pynvml, source.fills)()
+                status = call(source.function, self._handle, byref(filled))
+                self._results[key] = status if type(status) is Refusal else filled
+            else:
+                self._results[key] = call(source.function, self._handle, *source.arguments)
+        return self._results[key]

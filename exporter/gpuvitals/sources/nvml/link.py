@@ -1,0 +1,116 @@
+"""The parent's end of one NVML child."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from gpuvitals.model.nvml import Orders, Report
+from gpuvitals.model.text import clean
+from gpuvitals.sources.nvml.pulse import NO_CARD, Pulse
+
+CHILD = (sys.executable, "-m", "gpuvitals.sources.nvml.child")
+KILL_AFTER = 0.5
+
+_DECODER: msgspec.json.Decoder[Report] = msgspec.json.Decoder(Report)
+
+
+def _environment() -> dict[str, str]:
+    """Ours, with search paths that still hold in `/`, where no user's modules can be picked up."""
+    environment = dict(os.environ)
+    for name in "PYTHONPATH", "LD_LIBRARY_PATH":
+        if environment.get(name):
+            folders = environment[name].split(os.pathsep)
+            environment[name] = os.pathsep.join(map(os.path.abspath, folders))
+    return environment
+
+
+class Link:
+    """Starts a child and reads its reports. Make it in the main thread: the child dies with it."""
+
+    def __init__(self, orders: Orders, command: Sequence[str] | None = None) -> None:
+        self.orders = orders
+        self.ended = False  # nothing more will come
+        self.last_words = ""  # the last line that was no report
+        self._rest = b""
+        self._kill_at: float | None = None
+        self._heard = time.monotonic()
+        shared = os.memfd_create("gpuvitals-pulse")
+        try:
+            self._pulse = Pulse(shared)
+            self._pulse.beat(self._heard)
+            arguments = msgspec.json.encode(orders).decode(), str(shared), str(os.getpid())
+            self._process = subprocess.Popen(
+                [*(command or CHILD), *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[shared],
+                cwd="/",
+                env=_environment(),
+                start_new_session=True,
+            )
+        finally:
+            os.close(shared)
+        assert self._process.stdout
+        self._output = self._process.stdout
+        os.set_blocking(self.fileno(), False)
+
+    def fileno(self) -> int:
+        return self._output.fileno()
+
+    def read(self) -> list[Report]:
+        """The reports that have arrived. It does not wait for any."""
+        try:
+            chunk = os.read(self.fileno(), 1 << 16)
+        except BlockingIOError:
+            return []
+        self.ended = not chunk
+        self._heard = time.monotonic()
+        *lines, self._rest = (self._rest + chunk).split(b"\n")
+        reports = []
+        for line in filter(None, lines):
+            try:
+                reports.append(_DECODER.decode(line))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                self.last_words = clean(line)
+        return reports
+
+    def last_sign(self) -> float:
+        """When the child was last known to be working, on the monotonic clock."""
+        return max(self._pulse.read()[0], self._heard)
+
+    def card(self) -> int | None:
+        """NVML's index of the card that the child is, or was last, asking."""
+        index = self._pulse.read()[1]
+        return None if index == NO_CARD else index
+
+    def how_it_ended(self) -> str:
+        try:
+            status = self._process.wait(0.1)
+        except subprocess.TimeoutExpired:
+            return "the NVML child closed its output"
+        cause = f"died: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
+        return f"the NVML child {cause}" + (f" ({self.last_words})" if self.last_words else "")
+
+    def dismiss(self) -> bool:
+        """Ask the child to go, and kill it if it has not by a later call. True once it is gone."""
+        now = time.monotonic()
+        if self._kill_at is None:
+            self._kill_at = now + KILL_AFTER
+            self._process.terminate()
+            self._output.close()
+            self._pulse.close()
+        elif now >= self._kill_at:
+            self._process.kill()
+        return self._process.poll() is not None
+
+    def close(self) -> None:
+        """End the child. One that the driver holds is left behind after a moment."""
+        deadline = time.monotonic() + KILL_AFTER + 0.2
+        while not self.dismiss() and time.monotonic() < deadline:
+            time.sleep(0.005)

@@ -1,0 +1,206 @@
+"""Real programs for a real card: `python -m tests.gpu.workloads NAME [ARGUMENT...]`.
+
+Each prints a line when it holds its first memory, and most run until they are stopped.
+"""
+
+import ctypes
+import random
+import sys
+import time
+
+MIB = 1 << 20
+EINSTEIN_MB = (317, 439, 691, 819, 997, 1253, 1381, 1571, 1715, 1963, 3031, 3295)
+
+
+def say(*words):
+    print(*words, flush=True)
+
+
+def cuda():
+    import torch
+
+    torch.zeros(1, device="cuda")
+    return torch
+
+
+def hold(mib):
+    torch = cuda()
+    block = torch.zeros(int(mib) * MIB, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    say(block.numel())
+    time.sleep(3600)
+
+
+def spikes():
+    """For each line of input, hold that many MiB for 250 ms."""
+    torch = cuda()
+    say("ready")
+    for line in sys.stdin:
+        block = torch.empty(int(line) * MIB, dtype=torch.uint8, device="cuda")
+        time.sleep(0.25)
+        del block
+        torch.cuda.empty_cache()
+        say("done")
+
+
+def _transformer(torch):
+    layer = torch.nn.TransformerEncoderLayer(512, 8, 2048, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 6).cuda()
+    return model, torch.optim.AdamW(model.parameters())
+
+
+def _step(torch, model, optimizer, length):
+    loss = model(torch.randn(32, length, 512, device="cuda")).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss.item()
+
+
+def train():
+    """An ordinary loop, which prints its steps so far and the time, about once a second."""
+    torch = cuda()
+    model, optimizer = _transformer(torch)
+    steps, told = 0, 0.0
+    while True:
+        _step(torch, model, optimizer, 256)
+        steps += 1
+        if (now := time.monotonic()) - told >= 1:
+            told = now
+            say(steps, now)
+
+
+def train_varied():
+    """Batches of varying length, for which the caching allocator grows in early steps."""
+    torch = cuda()
+    model, optimizer = _transformer(torch)
+    lengths = random.Random(1)
+    say("ready")
+    while True:
+        _step(torch, model, optimizer, min(1024, int(lengths.lognormvariate(5, 0.6))))
+
+
+def train_and_evaluate():
+    """A ResNet that empties the cache around an evaluation every 20 s."""
+    torch = cuda()
+    import torchvision
+
+    model = torchvision.models.resnet50().cuda()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    say("ready")
+    while True:
+        until = time.monotonic() + 20
+        while time.monotonic() < until:
+            optimizer.zero_grad()
+            model(torch.randn(48, 3, 224, 224, device="cuda")).square().mean().backward()
+            optimizer.step()
+        torch.cuda.empty_cache()
+        with torch.no_grad():
+            for _ in range(10):
+                model(torch.randn(128, 3, 224, 224, device="cuda")).sum().item()
+        torch.cuda.empty_cache()
+
+
+def generate():
+    """A cache that grows with each request and is freed after it."""
+    torch = cuda()
+    lengths = random.Random(2)
+    say("ready")
+    while True:
+        cache = []
+        for _ in range(lengths.randrange(100, 600)):
+            cache.append(torch.zeros(4 * MIB, dtype=torch.uint8, device="cuda"))
+            time.sleep(0.04)
+        del cache
+        torch.cuda.empty_cache()
+
+
+def preallocate():
+    """JAX, which takes its share of the card at once."""
+    import jax
+
+    matrix = jax.numpy.ones((2048, 2048))
+    say("ready")
+    while True:
+        (matrix @ matrix).block_until_ready()
+        time.sleep(0.1)
+
+
+def keep_outputs(mib_a_second):
+    """Leaks by keeping every batch's output."""
+    torch = cuda()
+    model, kept, began = torch.nn.Linear(512, 512).cuda(), [], time.monotonic()
+    say("ready")
+    while True:
+        with torch.no_grad():
+            kept.append(model(torch.randn(1024, 512, device="cuda")))
+        time.sleep(max(0, began + len(kept) * 2 / float(mib_a_second) - time.monotonic()))
+
+
+def keep_graphs():
+    """Leaks by summing losses that still hold their graphs."""
+    torch = cuda()
+    model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.GELU()).cuda()
+    total = 0
+    say("ready")
+    while True:
+        total = total + model(torch.randn(512, 512, device="cuda")).square().mean()
+        time.sleep(0.2)
+
+
+def xid_31():
+    """On a line of input, write out of bounds in a kernel. Prints the time of the launch."""
+    import cupy
+
+    source = 'extern "C" __global__ void f(char *p) { p[1LL << 38] = 1; }'
+    kernel = cupy.RawKernel(source, "f")
+    kernel.compile()
+    block = cupy.zeros(1024, dtype=cupy.uint8)
+    say("ready")
+    sys.stdin.readline()
+    say(time.monotonic())
+    kernel((1,), (1,), (block,))
+    cupy.cuda.Device().synchronize()
+
+
+def xid_43():
+    """On a line of input, trip a device-side assert."""
+    torch = cuda()
+    block, index = torch.zeros(4, device="cuda"), torch.tensor([99], device="cuda")
+    say("ready")
+    sys.stdin.readline()
+    say(time.monotonic())
+    block[index].sum().item()
+
+
+def einstein():
+    """Climb an Einstein@Home task's steps, 2 s apart, in OpenCL. Prints each step's time."""
+    cl = ctypes.CDLL("libOpenCL.so.1")
+    handle, size = ctypes.c_void_p, ctypes.c_size_t
+    for name in "clCreateContext", "clCreateCommandQueue", "clCreateBuffer":
+        getattr(cl, name).restype = handle
+    platforms, count, device = (handle * 8)(), ctypes.c_uint(), handle()
+    cl.clGetPlatformIDs(8, platforms, ctypes.byref(count))
+    gpu = ctypes.c_ulong(4)
+    assert any(
+        cl.clGetDeviceIDs(handle(platform), gpu, 1, ctypes.byref(device), None) == 0
+        for platform in platforms[: count.value]
+    ), "OpenCL has no GPU"
+    context = handle(cl.clCreateContext(None, 1, ctypes.byref(device), None, None, None))
+    queue = handle(cl.clCreateCommandQueue(context, device, ctypes.c_ulong(0), None))
+    held, began = 0, time.monotonic()
+    for number, level in enumerate(EINSTEIN_MB):
+        time.sleep(max(0, began + 2 * number - time.monotonic()))
+        step, held = size((level - held) * MIB), level
+        buffer = handle(cl.clCreateBuffer(context, ctypes.c_ulong(1), step, None, None))
+        # A buffer takes no memory until it is used.
+        assert not cl.clEnqueueFillBuffer(
+            queue, buffer, b"\0", size(1), size(0), step, 0, None, None
+        )
+        cl.clFinish(queue)
+        say(time.monotonic())
+    time.sleep(3600)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
