@@ -1,6 +1,7 @@
 """Who uses a card, and how."""
 
-from dataclasses import dataclass
+from array import array
+from dataclasses import dataclass, field
 from typing import Literal
 
 OwnerKind = Literal["boinc", "folding", "kubernetes", "slurm", "container", "systemd", "process"]
@@ -8,6 +9,7 @@ Phase = Literal["ramp", "steady", "leak"]
 
 HISTORY_LENGTH = 100  # finished tasks on show, and as many brief ones
 RECENT_TASKS = 10  # an app's need is learned from this many finished tasks on each card
+DYING_SECONDS = 2.0  # NVML shows a process's memory falling for a sample or two before it goes
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,3 +125,17 @@ class App:
     suspected_ooms: int = 0
     project: str = ""
     app_name_known: bool = False
+
+
+@dataclass(slots=True)
+class Recording:
+    """Samples of one card's memory, or of one command's share of it."""
+
+    gpu: int | None = None
+    uuid: str | None = None
+    pci_bus_id: str | None = None
+    name: str | None = None
+    mig_instance: str = ""
+    capacity_bytes: int | None = None  # the most that the level could reach, at the last sample
+    times: "array[float]" = field(default_factory=lambda: array("d"))  # seconds, in order
+    levels: "array[int]" = field(default_factory=lambda: array("q"))  # bytes

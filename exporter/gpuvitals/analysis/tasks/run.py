@@ -7,12 +7,11 @@ from hashlib import blake2b
 from gpuvitals.analysis.tasks.curve import Curve
 from gpuvitals.analysis.tasks.growth import Growth
 from gpuvitals.model.clock import Moment
-from gpuvitals.model.tasks import Memo, Owner, Phase, Process, Task, Usage
+from gpuvitals.model.tasks import DYING_SECONDS, Memo, Owner, Phase, Process, Task, Usage
 
 Label = tuple[str, str, str]  # kind, app, task
 ProcessKey = tuple[int, int]  # pid, start in ticks
 
-_DYING_SECONDS = 2.0  # NVML shows a process's memory falling for a sample or two before it goes
 _SAVE_SECONDS = 60.0
 _IDLE_SAVE_SECONDS = 600.0
 
@@ -133,7 +132,7 @@ class Run:
                 self._fell = at
             self.memory, self.peak = memory, max(memory, self.peak or 0)
             self._curve.add(at - self._record.memo.origin, memory)
-        if memory >= self._held or at - self._fell > _DYING_SECONDS:
+        if memory >= self._held or at - self._fell > DYING_SECONDS:
             self.free, self._held = free, memory
         growth = self.growth = self.growth or self._start_growth(at, memory)
         before = growth.phase, growth.rate

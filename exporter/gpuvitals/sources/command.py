@@ -1,0 +1,211 @@
+"""Runs a command and records the memory that it and its descendants hold."""
+
+import ctypes
+import os
+import select
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+import psutil
+
+from gpuvitals.model.errors import UserError
+from gpuvitals.model.nvml import CardFacts, Failed, Memory, Orders, Started
+from gpuvitals.model.tasks import DYING_SECONDS, Recording
+from gpuvitals.model.text import MIB
+from gpuvitals.sources.nvml.link import Link
+
+_PR_SET_CHILD_SUBREAPER = 36
+_SI_KERNEL = 0x80
+_PASSED_ON = {
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+}
+_TICK = 0.05
+_NOTICEABLE = 64 * MIB
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a command ended, and what it held on each card that it used."""
+
+    status: int
+    recordings: list[Recording] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class _Trace:
+    """One level, from its first allocation on."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+
+    def add(self, at: float, level: int, free: int | None) -> None:
+        recording = self.recording
+        last = recording.levels[-1] if recording.levels else 0
+        if level != last:
+            recording.times.append(at)
+            recording.levels.append(level)
+        if free is not None and level >= max(last, 1):
+            recording.capacity_bytes = free + level
+
+    def close(self, at: float) -> Recording:
+        """End it at the level that was held last, before the falls of a dying process."""
+        times, levels = self.recording.times, self.recording.levels
+        if levels[-1] == 0:
+            at = times[-1]
+        while len(levels) > 1 and levels[-1] < levels[-2] and at - times[-1] < DYING_SECONDS:
+            times.pop()
+            levels.pop()
+        times.append(max(at, times[-1]))
+        levels.append(levels[-1])
+        return self.recording
+
+
+class _Recorder:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.cards: dict[str, CardFacts] = {}
+        self.failure = ""
+        self._family: dict[int, bool | None] = {}
+        self._holders: dict[tuple[str, str], list[int]] = {}
+        self._baselines: dict[tuple[str, str], int] = {}
+        self._own: dict[tuple[str, str], _Trace] = {}
+        self._unattributed: dict[tuple[str, str], _Trace] = {}
+
+    @property
+    def ready(self) -> bool:
+        """Whether every card has been read once."""
+        return bool(self.cards) and self.cards.keys() <= {uuid for uuid, _ in self._baselines}
+
+    def listen(self) -> None:
+        """Take what the driver says in the next moment."""
+        if not select.select([] if self._link.ended else [self._link], [], [], _TICK)[0]:
+            return
+        for report in self._link.read():
+            if isinstance(report, Started):
+                self.cards = {card.uuid: card for card in report.cards}
+            elif isinstance(report, Failed):
+                self.failure = report.detail
+            elif isinstance(report, Memory):
+                self._take(report)
+        if self._link.ended:
+            self.failure = self.failure or self._link.how_it_ended()
+
+    def _take(self, memory: Memory) -> None:
+        pool, holders = (memory.uuid, memory.mig_instance), memory.holders or ()
+        self._holders[pool] = [holder.pid for holder in holders]
+        # A pid is looked up once, while its process is sure to be there.
+        self._family = {
+            pid: self._family[pid] if pid in self._family else _is_descendant(pid)
+            for pids in self._holders.values()
+            for pid in pids
+        }
+        own = sum(h.memory_bytes or 0 for h in holders if self._family[h.pid])
+        others = sum(h.memory_bytes or 0 for h in holders if self._family[h.pid] is False)
+        rest = (memory.used_bytes or 0) - others
+        if pool not in self._baselines:
+            card = self.cards[memory.uuid]
+            self._baselines[pool] = rest
+            for traces in self._own, self._unattributed:
+                named = Recording(card.index, card.uuid, card.pci_bus_id, card.name)
+                traces[pool] = _Trace(replace(named, mig_instance=memory.mig_instance))
+        free = None
+        if memory.total_bytes is not None and memory.used_bytes is not None:
+            free = memory.total_bytes - (memory.reserved_bytes or 0) - memory.used_bytes
+        grown = rest - self._baselines[pool]
+        self._own[pool].add(memory.at, own, free)
+        self._unattributed[pool].add(memory.at, grown if grown >= _NOTICEABLE else 0, free)
+
+    def outcome(self, status: int, timeout: float) -> Outcome:
+        outcome, at = Outcome(status), time.monotonic()
+        if self.failure or at - self._link.last_sign() > timeout:
+            at = self._link.last_sign()
+            cause = self.failure or "the driver stopped answering"
+            outcome.notes.append(f"The curve ends early: {cause}.")
+        traces = [trace for trace in self._own.values() if trace.recording.levels]
+        if not traces:
+            traces = [trace for trace in self._unattributed.values() if trace.recording.levels]
+            outcome.notes.append(
+                "The driver does not say which process holds this memory (WSL2, or another PID "
+                "namespace), so this is all that came into use while the command ran."
+                if traces
+                else "The command was not seen to hold memory on any card."
+            )
+        outcome.recordings = [trace.close(at) for trace in traces]
+        return outcome
+
+
+def _is_descendant(pid: int) -> bool | None:
+    """None for a process that cannot be seen from here."""
+    try:
+        return any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents())
+    except psutil.Error:
+        return None
+
+
+@contextmanager
+def _signals_held() -> Iterator[set[int | signal.Signals]]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+    try:
+        yield before
+    finally:
+        while signal.sigtimedwait(_PASSED_ON, 0):
+            pass
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _reap(command: int) -> int | None:
+    """Collect every child that has ended, and return the command's status if it is one."""
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == command:
+                status = os.waitstatus_to_exitcode(ended[1])
+                return status if status >= 0 else 128 - status
+    return None
+
+
+def _run(arguments: Sequence[str], recorder: _Recorder, keep_stdout: bool) -> int:
+    # Orphans then become our children, and so stay in the family.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with _signals_held() as mask:
+        try:
+            pid = os.posix_spawnp(
+                arguments[0],
+                arguments,
+                os.environ,
+                file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)] if keep_stdout else [],
+                setsigmask=mask,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
+            )
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UserError(f"cannot run {arguments[0]!r}: {cause}") from None
+        while (status := _reap(pid)) is None:
+            recorder.listen()
+            sent = signal.sigtimedwait(_PASSED_ON, 0)
+            # The terminal sends Ctrl-C to the command itself, which must not get it twice.
+            if sent and (sent.si_code != _SI_KERNEL or sent.si_signo == signal.SIGHUP):
+                os.kill(pid, sent.si_signo)
+    return status
+
+
+def record(
+    arguments: Sequence[str], child: Sequence[str] | None, timeout: float, keep_stdout: bool
+) -> Outcome:
+    """Run a command to its end. With `keep_stdout`, its output goes to standard error."""
+    with closing(Link(Orders(), child)) as link:
+        recorder, deadline = _Recorder(link), time.monotonic() + timeout
+        while not (recorder.ready or recorder.failure or time.monotonic() > deadline):
+            recorder.listen()
+        if recorder.failure or not recorder.cards:
+            cause = recorder.failure or "the driver does not answer"
+            raise UserError(f"the command was not run, as no card can be read: {cause}")
+        return recorder.outcome(_run(arguments, recorder, keep_stdout), timeout)

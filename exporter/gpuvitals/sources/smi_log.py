@@ -1,0 +1,183 @@
+"""A saved `nvidia-smi --query-gpu=timestamp,memory.used,... --format=csv` log."""
+
+import io
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import median
+
+from gpuvitals.model.errors import UserError
+from gpuvitals.model.tasks import Recording
+from gpuvitals.model.text import clean
+from gpuvitals.sources.smi_log_cells import DAY, Stamp, amount, day_numbers, is_date, stamp
+from gpuvitals.sources.smi_log_rows import QUERY, Row, rows
+
+MOST_BYTES = 1 << 30
+MOST_CARDS = 256
+_IDENTIFIERS = ("uuid", "bus", "index", "serial")
+_HOUR = 3600
+
+
+@dataclass(slots=True)
+class _Card:
+    """One card's rows, with times that have yet to be put on one axis."""
+
+    recording: Recording
+    identified: bool  # by a column meant for that, and not by its name and size
+    lines: "array[int]" = field(default_factory=lambda: array("i"))
+    days: "array[int]" = field(default_factory=lambda: array("i"))
+    wraps: int = 0
+    coarse: bool = False
+
+
+def _known(row: Row, column: str) -> str:
+    cell = row.get(column)
+    return "" if cell.startswith(("[", "N/A", "#N/A")) else cell
+
+
+def _memory(row: Row, column: str) -> int | None:
+    return amount(row.get(column), row.header.units[column]) if column in row.header.units else None
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.cards: list[_Card] = []
+        self.days: dict[str, int] = {}
+        self.skipped: list[int] = []
+        self._by_name: dict[tuple[str, str], _Card] = {}
+        self._width = 0  # of the last row
+        self._with_unit = False
+
+    def _card(self, row: Row) -> _Card | None:
+        """None for a row that has lost its card's name, as that of a lost card does."""
+        columns = [column for column in _IDENTIFIERS if column in row.header.places]
+        names = [(column, cell) for column in columns if (cell := _known(row, column))]
+        if not names:
+            if columns and columns != ["serial"] and not _known(row, "used"):
+                return None
+            names = [("", f"{row.get('name')}/{_memory(row, 'total')}")]
+        card = self._by_name.get(names[0])
+        if card is None:
+            if len(self._by_name) == MOST_CARDS:
+                raise ValueError(f"the log names more than {MOST_CARDS} cards")
+            index = row.get("index")
+            gpu = int(index) if index.isdecimal() and len(index) < 6 else None
+            named = [clean(_known(row, column)) or None for column in ("uuid", "bus", "name")]
+            card = self._by_name[names[0]] = _Card(Recording(gpu, *named), bool(names[0][0]))
+            self.cards.append(card)
+        return card
+
+    def _time(self, row: Row) -> Stamp | None:
+        """None for a line that is no sample: a message from nvidia-smi, a title, a total."""
+        cell = row.get("time")
+        time = stamp(cell)
+        if time and (not time.day or time.day in self.days or is_date(time.day)):
+            return time
+        used = row.get("used")
+        if used[:1].isdigit() and (any(map(str.isdigit, cell)) or cell.startswith("#")):
+            raise ValueError(f"{cell[:40]!r} is not a time such as 2025/01/31 17:05:09.250")
+        return None
+
+    def _cut_off(self, row: Row) -> bool:
+        """Whether the logger was stopped in the middle of this line."""
+        lost_unit = self._with_unit and not row.cells[-1].endswith(("B", "]"))
+        return not row.whole and (len(row.cells) < self._width or lost_unit)
+
+    def add(self, row: Row) -> None:
+        time = None if self._cut_off(row) else self._time(row)
+        if time is None:
+            self.skipped.append(row.number)
+            return
+        if len(row.cells) > row.header.width:
+            raise ValueError(
+                f"it has {len(row.cells)} cells and the header has {row.header.width}, "
+                "so the columns cannot be told apart"
+            )
+        self._width, self._with_unit = len(row.cells), row.cells[-1].endswith("iB")
+        card, used = self._card(row), _memory(row, "used")
+        if card is None or used is None:
+            return
+        recording = card.recording
+        recording.times.append(time.seconds)
+        recording.levels.append(used)
+        card.lines.append(row.number)
+        card.days.append(self.days.setdefault(time.day, len(self.days)))
+        card.wraps, card.coarse = time.wraps, time.coarse
+        if (free := _memory(row, "free")) is not None:
+            recording.capacity_bytes = used + free
+        elif total := _memory(row, "total"):
+            recording.capacity_bytes = total - (_memory(row, "reserved") or 0)
+        if used > (recording.capacity_bytes or used) * 1.1:
+            raise ValueError("memory.used is more than memory.total; is a unit wrong?")
+
+
+def _gaps(card: _Card, days: Sequence[int]) -> list[float]:
+    """The seconds between samples, oldest first, without the jumps of summer time."""
+    recording = card.recording
+    times = (days[day] * DAY + at for day, at in zip(card.days, recording.times, strict=True))
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    if card.wraps:
+        gaps = [gap + card.wraps if gap < -card.wraps / 2 else gap for gap in gaps]
+    if gaps and max(gaps) <= 0 and min(gaps) < 0:
+        recording.levels.reverse()
+        return [-gap for gap in reversed(gaps)]
+    usual = median(gaps) if gaps else 0
+    for place, gap in enumerate(gaps):
+        if usual < _HOUR / 4 and abs(abs(gap - usual) - _HOUR) <= max(usual / 2, 1):
+            gaps[place] = usual
+        elif gap < -2:
+            raise ValueError(
+                f"line {card.lines[place + 1]}: the time goes back by {-gap:.0f} s; "
+                "sort the rows by time, or split the log there"
+            )
+    return [max(gap, 0) for gap in gaps]
+
+
+def _check_one_card(card: _Card, gaps: Sequence[float]) -> None:
+    if not gaps:
+        return
+    if card.coarse and 0 in gaps:
+        raise ValueError(
+            "its timestamps have lost their seconds, as happens in a spreadsheet; "
+            "use the original log, or format that column with seconds"
+        )
+    # nvidia-smi writes the rows of all cards in a burst.
+    round_trip = sorted(gaps)[len(gaps) * 19 // 20]
+    in_burst = sum(gap <= min(round_trip / 5, 0.5) for gap in gaps)
+    if not card.identified and in_burst >= 0.4 * len(gaps):
+        raise ValueError(
+            "several rows share a timestamp, so it seems to hold several cards, and it has no "
+            f"index, uuid or pci.bus_id column to tell them apart; log with: {QUERY}"
+        )
+
+
+def _read(stream: io.BufferedReader) -> _Log:
+    log = _Log()
+    for row in rows(stream):
+        try:
+            log.add(row)
+        except ValueError as error:
+            raise ValueError(f"line {row.number}: {error}") from None
+    if not log.days:
+        cause = "memory.used is [N/A] in every row" if log.cards else "it has no samples"
+        raise ValueError(cause)
+    if "" in log.days and len(log.days) > 1:
+        raise ValueError("some of its timestamps have a date and some have none")
+    days = [0] if "" in log.days else day_numbers(list(log.days))
+    for card in log.cards:
+        gaps, times = _gaps(card, days), card.recording.times
+        _check_one_card(card, gaps)
+        for place, gap in enumerate([0.0, *gaps][: len(times)]):
+            times[place] = times[place - 1] + gap if place else 0.0
+    return log
+
+
+def read_log(stream: io.BufferedReader, name: str) -> tuple[list[Recording], list[int]]:
+    """One recording for each card, and the numbers of the lines that were no samples."""
+    try:
+        log = _read(stream)
+    except ValueError as error:
+        raise UserError(f"{name}: {error}") from None
+    recordings = [card.recording for card in log.cards]
+    return sorted(recordings, key=lambda each: each.gpu or 0), log.skipped

@@ -1,0 +1,130 @@
+"""The cells of an nvidia-smi log, as nvidia-smi writes them and as spreadsheets save them again.
+
+Each function raises ValueError with the cause, and the caller adds the line.
+"""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpuvitals.model.text import GIB, MIB
+
+DAY = 86400
+
+# Old versions of nvidia-smi wrote MB for MiB.
+UNITS = {"b": 1, "kib": 1 << 10, "kb": 1 << 10, "mib": MIB, "mb": MIB, "gib": GIB, "gb": GIB}
+_MOST_BYTES = 1 << 44
+_MISSING = re.compile(r"|-+|\[.*\]|#?n/?[av]|not supported|err!|null|none|nan", re.IGNORECASE)
+_AMOUNT = re.compile(r"\+?([0-9](?:[0-9.,'\u2019 ]{0,24}[0-9])?)(e[+-]?[0-9]{1,2})? ?([a-z]*)")
+_GROUPED = re.compile(r"([1-9]\d{0,2}(?:([.,'\u2019 ])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_DECIMAL = re.compile(r"\d+(?:[.,]\d+)?")
+_CLOCK = re.compile(
+    r"(?:(.*?)(?:,? |T|_))?(\d\d?):(\d\d)(?::(\d\d))?([.,]\d+)?"
+    r" ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)?(?:([+-]\d\d):?(\d\d)?)?",
+    re.IGNORECASE | re.ASCII,
+)
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+
+
+class Stamp(NamedTuple):
+    """A timestamp whose date is still text, because it takes all of them to tell day from month."""
+
+    day: str
+    seconds: float
+    wraps: int = 0  # the seconds after which a clock without a date starts again
+    coarse: bool = False  # it has no seconds
+
+
+def amount(cell: str, unit: int) -> int | None:
+    """Bytes, or None for what nvidia-smi could not read. `unit` is that of the heading."""
+    found = _AMOUNT.fullmatch(cell.lower())
+    if found is None and _MISSING.fullmatch(cell):
+        return None
+    if found is None or (found[3] and found[3] not in UNITS):
+        raise ValueError(f"{cell[:40]!r} is not an amount of memory")
+    unit = UNITS.get(found[3], unit)
+    number = found[1]
+    # nvidia-smi writes whole MiB, so there a mark before three digits groups thousands.
+    grouped = _GROUPED.fullmatch(number) if unit < GIB and not found[2] else None
+    if grouped:
+        number = f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"
+    elif not _DECIMAL.fullmatch(number):
+        raise ValueError(f"{cell[:40]!r} is not an amount of memory")
+    value = float(number.replace(",", ".") + (found[2] or "")) * unit
+    if value > _MOST_BYTES:
+        raise ValueError(f"{cell[:40]!r} is more memory than any card has; is its unit wrong?")
+    return round(value)
+
+
+def stamp(cell: str) -> Stamp | None:
+    """None if the cell is no time."""
+    found = _CLOCK.fullmatch(cell) if len(cell) < 64 else None
+    if found is None:
+        return _serial(cell)
+    day, first, second, third, fraction, half, zone, zone_minutes = found.groups()
+    part = float(fraction.replace(",", ".")) if fraction else 0.0
+    if fraction and third is None:
+        # Excel shows, and so saves, a time with milliseconds as mm:ss.0.
+        return None if day else Stamp("", int(first) * 60 + int(second) + part, wraps=3600)
+    hour = int(first) % 12 + 12 * (half in "pP") if half else int(first)
+    if hour > 24 or int(second) > 59 or int(third or 0) > 60:
+        return None
+    seconds = hour * 3600 + int(second) * 60 + int(third or 0) + part
+    if zone:
+        seconds -= int(zone) * 3600 + int(zone[0] + (zone_minutes or "0")) * 60
+    return Stamp(day or "", seconds, wraps=0 if day else DAY, coarse=third is None)
+
+
+def _serial(cell: str) -> Stamp | None:
+    """A spreadsheet's count of days, or Unix time in seconds or milliseconds."""
+    if not _DECIMAL.fullmatch(cell):
+        return None
+    number = float(cell.replace(",", "."))
+    for least, most, seconds in ((36_000, 80_000, DAY), (9e8, 5e9, 1), (9e11, 5e12, 0.001)):
+        if least < number < most:
+            return Stamp("", number * seconds)
+    return None
+
+
+def _date(text: str, day_first: bool) -> int | None:
+    numbers = re.findall(r"[0-9]+", text)
+    words = (word[:3] for word in re.findall(r"[a-z]+", text.lower()))
+    named = [_MONTHS.index(word) + 1 for word in words if word in _MONTHS]
+    if len(numbers) + len(named) != 3 or len(named) > 1 or max(map(len, numbers)) > 4:
+        return None
+    parts = [int(number) for number in numbers]
+    if len(numbers[0]) == 4:
+        year, month, day = parts[0], *named, *parts[1:]
+    elif named or day_first or "." in text:
+        day, month, year = parts[0], *named, *parts[1:]
+    else:
+        month, day, year = parts
+    try:
+        return date(year + 2000 if year < 100 else year, month, day).toordinal()
+    except ValueError:
+        return None
+
+
+def is_date(text: str) -> bool:
+    """Whether it can be read with either the day or the month first."""
+    return bool(_date(text, True) or _date(text, False))
+
+
+def day_numbers(days: Sequence[str]) -> list[int]:
+    """Number a log's distinct dates, given in order, from its first."""
+    readings = set()
+    for day_first in (True, False):
+        numbers = [number for day in days if (number := _date(day, day_first))]
+        if len(numbers) == len(days):
+            readings.add(tuple(number - numbers[0] for number in numbers))
+    if len(readings) > 1:
+        # A log that runs past midnight is in the next day, not in the next month.
+        readings = {each for each in readings if all(abs(b - a) <= 1 for a, b in pairwise(each))}
+    if len(readings) != 1:
+        raise ValueError(
+            f"dates such as {days[0]!r} and {days[-1]!r} do not tell the day from the month; "
+            "save them as year/month/day"
+        )
+    return list(readings.pop())
