@@ -1,9 +1,16 @@
 """What can be learned of a machine without judging it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuvitals.model.host import DriverCard
 
 CUDA = "libcuda.so.1"
 NVML = "libnvidia-ml.so.1"
+
+# blocked: its mode allows it, and the device cgroup does not. stale: of an earlier module.
+Access = Literal["ok", "root_only", "forbidden", "blocked", "stale"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +23,138 @@ class Library:
     folder: str = ""  # where it was found, before links were followed
     by_variable: bool = False  # LD_LIBRARY_PATH named the folder
     file: str = ""  # where this process can open it
+
+
+@dataclass(frozen=True, slots=True)
+class BusCard:
+    """An NVIDIA card on the PCI bus."""
+
+    pci_bus_id: str
+    driver: str = ""  # the kernel driver that holds it
+    passthrough: bool = False  # kept for a virtual machine
+    asleep: bool = False
+    display: bool | None = None  # whether an output is lit; None without nvidia-drm
+
+
+@dataclass(frozen=True, slots=True)
+class Bus:
+    """The PCI bus."""
+
+    cards: tuple[BusCard, ...] = ()
+    switches: int = 0  # NVSwitches that are not kept for a virtual machine
+    boot_display: str | None = None  # the bus id of the device that the firmware drew on
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """An installed kernel."""
+
+    release: str
+    module_path: str | None = None  # of the nvidia module
+    module_version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Boot:
+    """What decides whether the module loads."""
+
+    release: str = ""  # of the running kernel
+    kernels: tuple[Kernel, ...] = ()  # oldest first; empty when they cannot be seen
+    secure_boot: bool = False
+    blacklisted_in: str = ""  # the file or the command line that keeps the module from loading
+    distributions: tuple[str, ...] = ()  # os-release's ID, then its ID_LIKE
+
+
+@dataclass(frozen=True, slots=True)
+class Console:
+    """The text console and the display server."""
+
+    framebuffers: tuple[str, ...] = ()  # by the names that their drivers give
+    vesa_mode: str = ""  # vga=0x307, on a machine whose firmware honours it
+    watchdog_off: bool = False  # X is configured with Interactive off
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One of the driver's files in /dev."""
+
+    access: Access
+    mode: int
+    group: str
+
+
+@dataclass(frozen=True, slots=True)
+class FabricManager:
+    """The service that trains NVSwitches."""
+
+    running: bool | None = None  # None when processes are hidden
+    version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Toolkit:
+    """A folder that should hold the CUDA toolkit."""
+
+    path: str
+    variable: str = ""  # the one that names it; empty for the usual place
+    exists: bool = True
+    genuine: bool = True  # it holds some part of a toolkit
+    version: str | None = None  # major.minor
+    runtime_only: bool = False
+    has_nvvm: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Icd:
+    """One registration of NVIDIA's OpenCL."""
+
+    source: str  # the file or the variable
+    library: str
+    found: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Mapped:
+    """A driver library in a process's memory that is no longer on disk."""
+
+    path: str
+    version: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """What one user's environment, or one process's, adds to the machine."""
+
+    pid: int | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)  # only CUDA's and the loader's
+    toolkits: tuple[Toolkit, ...] = ()  # those that variables name, then the usual one
+    icds: tuple[Icd, ...] = ()
+    linker_stub: Library | None = None  # a stub that answers to the bare name libcuda.so
+    deleted: tuple[Mapped, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """All that the checks know besides NVML and the kernel log."""
+
+    wsl: bool = False
+    contained: bool = False  # libraries and devices are a container's, not the host's
+    bus: Bus | None = None  # None when sysfs shows none
+    module_version: str | None = None
+    driver_cards: tuple[DriverCard, ...] = ()
+    module_users: tuple[str, ...] = ()  # other modules
+    module_holders: tuple[str, ...] | None = None  # processes; None when nobody looked
+    drm_in_use: bool = False
+    boot: Boot = Boot()
+    cuda: tuple[Library, ...] = ()  # on the search path, the loader's choice first
+    nvml: tuple[Library, ...] = ()
+    cuda_elsewhere: tuple[Library, ...] = ()  # sought only when the path has no real one
+    has_libraries: bool = True  # false when the tree's library folders cannot be seen
+    nodes: Mapping[str, Node] | None = None  # by name; None when /dev cannot be seen
+    nodes_on_demand: bool = False  # a setuid nvidia-modprobe makes the missing ones
+    console: Console = Console()
+    fabric_manager: FabricManager = FabricManager()
+    program: Program | None = None  # None for the daemon, which speaks for no one user
 
 
 def release(version: str) -> tuple[int, ...]:

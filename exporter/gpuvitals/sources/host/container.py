@@ -21,6 +21,14 @@ def in_pid_namespace(paths: Paths) -> bool:
     return os.path.islink(paths.procfs / "self") and not exists(paths.procfs / "self")  # noqa: PTH114
 
 
+def sees_all_processes(paths: Paths) -> bool:
+    """Whether /proc hides nothing, by a namespace or by its hidepid option."""
+    hidden = exists(paths.procfs / "self") and not read_text(paths.procfs / "1/comm")
+    # Only the host's own /proc shows the kernel's threads, from whichever namespace it is read.
+    hosts = read_text(paths.procfs / "2/comm") == "kthreadd"
+    return not hidden and (hosts or not in_pid_namespace(paths))
+
+
 def has_container_mark(root: Path) -> bool:
     """Whether Docker, Podman or Apptainer has left its mark on this tree."""
     marks = (".dockerenv", "run/.containerenv", ".singularity.d")
@@ -36,7 +44,7 @@ def in_container(paths: Paths, pid: int | str = "self") -> bool:
     return own_hosts or has_container_mark(process / "root")
 
 
-def open_error(node: Path) -> int:
+def _open_error(node: Path) -> int:
     """The errno of opening a device as CUDA does, or 0."""
     try:
         os.close(os.open(node, os.O_RDWR | os.O_NONBLOCK))
@@ -47,7 +55,7 @@ def open_error(node: Path) -> int:
 
 def restart_would_help(paths: Paths) -> str:
     """Why a new container would reach the driver when this one does not; else empty."""
-    module, cards = module_version(paths), driver_cards(paths)
+    module, cards = module_version(paths), driver_cards(paths, described=False)
     if module is None or not cards or not in_container(paths):
         return ""
     own_root = paths.procfs / "self/root"
@@ -61,7 +69,7 @@ def restart_would_help(paths: Paths) -> str:
         # Unseen, the host may be the one with libraries ahead of its module.
         stale = sees_host or release(own.version) < release(module)
         return f"this container has library {own.version}, the host {module}" if stale else ""
-    error = open_error(own_root / "dev/nvidiactl")
+    error = _open_error(own_root / "dev/nvidiactl")
     if error == errno.EPERM:
         return "this container has lost its permission to open /dev/nvidiactl"
     if error in (errno.ENOENT, errno.ENXIO, errno.ENODEV):

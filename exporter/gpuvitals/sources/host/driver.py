@@ -6,7 +6,15 @@ from pathlib import Path
 
 from gpuvitals.model.host import DriverCard, Paths
 from gpuvitals.model.text import clean
-from gpuvitals.sources.host.files import names, read_fields, read_text, signature, status
+from gpuvitals.sources.host.files import (
+    link_target,
+    names,
+    process_ids,
+    read_fields,
+    read_text,
+    signature,
+    status,
+)
 from gpuvitals.sources.host.pci import is_suspended
 
 VERSION = re.compile(r"(?<![\d.])\d{3,4}\.\d{1,4}(?:\.\d{1,4})?(?!\.?\d)", re.ASCII)
@@ -41,11 +49,35 @@ def module_instance(paths: Paths) -> str | None:
     return folder and str(folder.st_ino)
 
 
-def driver_cards(paths: Paths) -> tuple[DriverCard, ...]:
-    """The module's cards in bus order. A sleeping one has only its bus id."""
+def module_use(paths: Paths, module: str) -> tuple[int, tuple[str, ...]]:
+    """How many references a module has, and which other modules hold some."""
+    for line in read_text(paths.procfs / "modules", 1 << 20).splitlines():
+        name, _, count, users, *_ = *line.split(), "", "", "", ""
+        if name == module and count.isdecimal() and len(count) < 10:
+            return int(count), tuple(user for user in users.split(",") if user not in ("", "-"))
+    return 0, ()
+
+
+def module_holders(paths: Paths) -> tuple[str, ...]:
+    """The processes that have one of the driver's devices open, as far as this user may see."""
+    holders = []
+    for pid in sorted(process_ids(paths.procfs), key=len):
+        files = paths.procfs / pid / "fd"
+        if any(link_target(f"{files}/{each}").startswith("/dev/nvidia") for each in names(files)):
+            holders.append(f"{clean(read_text(paths.procfs / pid / 'comm'))} (pid {pid})")
+    return tuple(holders)
+
+
+def driver_cards(paths: Paths, *, described: bool = True) -> tuple[DriverCard, ...]:
+    """The module's cards in bus order. A sleeping one has only its bus id.
+
+    So have all without `described`, which asks nothing of a driver that may hang.
+    """
     folder = paths.procfs / "driver/nvidia/gpus"
     found = (name for name in names(folder) if _BUS_ID.fullmatch(name.lower()))
     in_order = sorted(found, key=lambda name: (len(name), name.lower()))
+    if not described:
+        return tuple(DriverCard(name.lower()) for name in in_order)
     return tuple(_card(paths, folder / name) for name in in_order)
 
 

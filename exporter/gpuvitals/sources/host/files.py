@@ -2,6 +2,7 @@
 
 import os
 import stat
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 ROOT = Path("/")
@@ -15,7 +16,7 @@ def read_bytes(path: Path, limit: int = 1 << 16) -> bytes | None:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             return None
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return file.read(limit)
     except (OSError, ValueError):
         return None
@@ -98,3 +99,21 @@ def _made_outside(base: str, target: str) -> bool:
 def inside(root: Path, path: str) -> Path:
     """Where this process finds what the tree at `root` calls `path`."""
     return Path(f"{str(root).rstrip('/')}{resolve(root, path)}")
+
+
+def matches(root: Path, pattern: str) -> list[str]:
+    """The paths in the tree at `root` that fit a pattern such as /etc/*.d/*.conf."""
+    found = [""]
+    for part in pattern.strip("/").split("/"):
+        found = [
+            f"{folder}/{name}"
+            for folder in found
+            for name in (names(inside(root, folder)) if "*" in part else [part])
+            if fnmatchcase(name, part)
+        ]
+    return [path for path in found if exists(inside(root, path))]
+
+
+def process_ids(procfs: Path) -> list[str]:
+    """The processes that /proc shows."""
+    return [name for name in names(procfs) if name.isdecimal()]

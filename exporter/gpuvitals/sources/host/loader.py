@@ -31,12 +31,13 @@ _LARGEST_STUB = 512 << 10  # the toolkit's are under 100 KiB, and the driver's o
 class Loader:
     """glibc's search: LD_LIBRARY_PATH, then the cache, then the default folders."""
 
-    def __init__(self, paths: Paths, library_path: str) -> None:
+    def __init__(self, paths: Paths, library_path: str, *, confined: bool = False) -> None:
+        """With `confined`, the variable is that of a process whose root is the rootfs."""
         self._trees = [tree for tree in (paths.driver_root, paths.rootfs) if tree]
         self._listed: list[tuple[Path, str]] = []
         for entry in re.split("[:;]", library_path) if library_path else ():
             with suppress(OSError):  # a relative entry, from a folder that has been deleted
-                self._listed += _places(paths.rootfs, str(Path(entry).absolute()))
+                self._listed += _places(paths.rootfs, str(Path(entry).absolute()), confined)
 
     def find(self, soname: str) -> Library | None:
         """The library that would be loaded under this name."""
@@ -44,6 +45,9 @@ class Loader:
 
     def candidates(self, soname: str) -> Iterator[Library]:
         """Every library of this name on the search path, the loader's choice first."""
+        if "/" in soname:  # a path, which is not searched for
+            yield from filter(None, (library_at(tree, soname) for tree in self._trees))
+            return
         for tree, folder in self._listed:
             if library := library_at(tree, f"{folder}/{soname}"):
                 yield replace(library, by_variable=True)
@@ -59,7 +63,7 @@ def loadable_nvml(paths: Paths) -> str | None:
     if own and not own.stub:
         return None
     library = next(_installed(paths.driver_root, NVML), None)
-    return library and library.file
+    return library.file if library else None
 
 
 def library_at(tree: Path, path: str) -> Library | None:
@@ -79,10 +83,10 @@ def library_at(tree: Path, path: str) -> Library | None:
     return Library(real, None if stub else version, stub, folder, file=str(file))
 
 
-def _places(rootfs: Path, folder: str) -> list[tuple[Path, str]]:
+def _places(rootfs: Path, folder: str, confined: bool) -> list[tuple[Path, str]]:
     """A folder in this process's variable may be the host's, or one of its own."""
-    if rootfs == ROOT:
-        return [(ROOT, folder)]
+    if rootfs == ROOT or confined:
+        return [(rootfs, folder)]
     if folder.startswith(f"{rootfs.absolute()}/"):
         return [(rootfs, folder.removeprefix(str(rootfs.absolute())))]
     return [(rootfs, folder), (ROOT, folder)]
@@ -118,11 +122,11 @@ def _version(name: str) -> str | None:
 
 
 def _twins_version(file: Path) -> str | None:
-    """Apptainer mounts a library under each of its names, so that no link leads to the version."""
+    """A library that was mounted or copied under each of its names has no link to its version."""
     stem, own = file.name.partition(".so")[0], status(file)
     for name in names(file.parent):
         if name.startswith(f"{stem}.so.") and (version := _version(name)):
             twin = status(file.parent / name)
-            if own and twin and os.path.samestat(own, twin):
+            if own and twin and own.st_size == twin.st_size:
                 return version
     return None

@@ -3,10 +3,16 @@
 from pathlib import Path
 from typing import Literal
 
+from gpuvitals.model.facts import Bus, BusCard
 from gpuvitals.model.host import Paths
 from gpuvitals.sources.host.files import exists, link_target, names, read_fields, read_text
 
 BusState = Literal["present", "gone", "vfio", "unknown"]
+
+_NVIDIA = "0x10de"
+_DISPLAY_CLASS = "0x03"
+_BRIDGE_CLASS = "0x0680"
+_FIRST_SWITCH = "0x1ac0"  # below this device id, a bridge is part of an nForce chipset
 
 
 def _devices(paths: Paths) -> Path:
@@ -49,3 +55,37 @@ def can_sleep(paths: Paths, pci_bus_id: str) -> bool:
         return True
     power = read_fields(paths.procfs / "driver/nvidia/gpus" / pci_bus_id / "power")
     return power.get("Runtime D3 status", "").startswith("Enabled")
+
+
+def read_bus(paths: Paths) -> Bus | None:
+    """NVIDIA's devices, or None when sysfs shows no PCI bus."""
+    bus_ids = names(_devices(paths))
+    cards, switches, boot_display = [], 0, None
+    for bus_id in bus_ids:
+        device = _devices(paths) / bus_id
+        kind = read_text(device / "class")
+        if kind and not kind.startswith((_DISPLAY_CLASS, _BRIDGE_CLASS)):
+            continue
+        if read_text(device / "boot_vga") == "1":
+            boot_display = bus_id
+        if read_text(device / "vendor").lower() != _NVIDIA:
+            continue
+        driver = bound_driver(paths, bus_id)
+        if kind.startswith(_BRIDGE_CLASS):
+            recent = (read_text(device / "device") or _FIRST_SWITCH) >= _FIRST_SWITCH
+            switches += recent and not is_passthrough(driver)
+        elif kind or bus_id.endswith(".0"):
+            asleep, display = is_suspended(paths, bus_id), _drives_display(device)
+            cards.append(BusCard(bus_id, driver, is_passthrough(driver), asleep, display))
+    return Bus(tuple(cards), switches, boot_display) if bus_ids else None
+
+
+def _drives_display(device: Path) -> bool | None:
+    # `enabled` is the kernel's own record, while reading `status` may probe the card.
+    outputs = [
+        read_text(device / "drm" / card / output / "enabled")
+        for card in names(device / "drm")
+        for output in names(device / "drm" / card)
+        if output.startswith(f"{card}-")
+    ]
+    return "enabled" in outputs if outputs else None

@@ -1,0 +1,108 @@
+"""`gpuvitals doctor`: why CUDA does not work here, and the fix."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from gpuvitals.analysis.catalogue import Catalogue, parse_overrides
+from gpuvitals.analysis.checks import run_checks
+from gpuvitals.analysis.checks.case import Case, Needs, Version
+from gpuvitals.cli.options import (
+    flag,
+    json_flag,
+    nvml_timeout_flag,
+    path_flags,
+    paths_from,
+    simulation_flag,
+    xid_action_flag,
+)
+from gpuvitals.model.errors import UserError
+from gpuvitals.model.host import Finding
+from gpuvitals.simulator.layout import child_command
+from gpuvitals.sources.host.gather import gather
+from gpuvitals.sources.host.program import running_process, this_shell
+from gpuvitals.sources.kernel.live import boot_events
+from gpuvitals.sources.nvml.survey import survey
+
+_LOG_SECONDS = 10.0
+_COLOURS = {"fail": "red", "warn": "yellow", "ok": "green", "skipped": None}
+_INDENT = " " * len("skipped  ")
+
+
+class MajorMinor(click.ParamType[Version]):
+    """A version such as `12.4`. A patch level is accepted, and no driver depends on it."""
+
+    name = "version"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> Version:
+        found = re.fullmatch(r"([0-9]{1,2})(?:\.([0-9]{1,2})(?:\.[0-9]+)?)?", str(value).strip())
+        if found is None or (found[2] is None and int(found[1]) >= 20):  # 75, as in sm_75
+            self.fail(f"{value!r} is not a version such as 7.5 or 12.0", param, ctx)
+        return int(found[1]), int(found[2] or 0)
+
+
+@click.command()
+@json_flag
+@flag("--pid", type=click.IntRange(min=1), help="Judge with this process's environment.")
+@flag("--require-compute", type=MajorMinor(), help="The compute capability that a program needs.")
+@flag("--require-cuda", type=MajorMinor(), help="The CUDA version that a program needs.")
+@nvml_timeout_flag
+@xid_action_flag
+@path_flags
+@simulation_flag
+def command(as_json: bool, pid: int | None, **flags: Any) -> int:
+    """Say why CUDA or OpenCL does not work here, and how to fix it.
+
+    It needs neither root nor the daemon, and changes nothing. The exit status is 1 if something
+    stops CUDA from working.
+    """
+    paths = paths_from(flags)
+    subject = running_process(paths, pid) if pid else this_shell()
+    catalogue = Catalogue(parse_overrides(flags["xid_action"]))
+    child = child_command(flags["simulation"]) if flags["simulation"] else None
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(boot_events, paths, _LOG_SECONDS)
+        # NVML goes before the files, since starting it may load the module and make its nodes.
+        nvml = survey(paths, flags["nvml_timeout"], child)
+        facts = gather(paths, nvml, subject)
+    needs = Needs(flags["require_compute"], flags["require_cuda"])
+    try:
+        events = [catalogue.explain(event) for event in reading.result()]
+        case = Case(facts, nvml, events, needs=needs)
+    except UserError as error:
+        case = Case(facts, nvml, log_error=f"{error}.", needs=needs)
+    findings = run_checks(case)
+    if as_json:
+        click.echo(json.dumps({"findings": [asdict(each) for each in findings]}, indent=2))
+    else:
+        _show(findings)
+    return int(any(finding.status == "fail" for finding in findings))
+
+
+def _show(findings: Sequence[Finding]) -> None:
+    """Lines are never folded, so that the commands in them can be copied."""
+    for finding in findings:
+        status = finding.status.ljust(len(_INDENT))
+        label = click.style(status, fg=_COLOURS[finding.status], dim=finding.status == "skipped")
+        click.echo(f"{label}{click.style(finding.check, bold=True)}: {finding.detail}")
+        for step in finding.fix.splitlines():
+            click.echo(f"{_INDENT}-> {step}")
+        if finding.fix:
+            click.echo()
+    click.echo(f"\n{_conclusion(findings)}")
+
+
+def _conclusion(findings: Sequence[Finding]) -> str:
+    counts = Counter(finding.status for finding in findings)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    if counts["fail"]:
+        return f"Start with {findings[0].check} ({tally})."
+    return f"Nothing was found that stops CUDA from working ({tally})."

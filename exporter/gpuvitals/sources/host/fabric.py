@@ -1,0 +1,49 @@
+"""NVIDIA's fabric manager, without which an NVSwitch machine cannot run CUDA."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from gpuvitals.model.facts import FabricManager
+from gpuvitals.model.host import Paths
+from gpuvitals.sources.host.container import sees_all_processes
+from gpuvitals.sources.host.driver import VERSION
+from gpuvitals.sources.host.files import inside, process_ids, read_bytes, read_text, signature
+
+_NAME = "nv-fabricmanage"  # the kernel keeps 15 characters
+_PACKAGE = re.compile(r"Package: nvidia-fabricmanager(?:-\d+)?\n((?:.+\n?)*)")
+_LOGGED = re.compile(
+    rf"fabric manager (?:NVIDIA GPU driver interface )?version ({VERSION.pattern})", re.IGNORECASE
+)
+
+
+def read_fabric_manager(paths: Paths, *, registered: bool) -> FabricManager:
+    """Cards that have `registered` with the fabric show that it runs, and save the search."""
+    running = registered or any(
+        read_text(paths.procfs / pid / "comm").startswith(_NAME)
+        for pid in process_ids(paths.procfs)
+    )
+    packages = inside(paths.rootfs, "/var/lib/dpkg/status")
+    log = inside(paths.rootfs, "/var/log/fabricmanager.log")
+    return FabricManager(
+        running=running if running or sees_all_processes(paths) else None,
+        version=_installed(packages, signature(packages)) or _logged(log, signature(log)),
+    )
+
+
+@lru_cache(maxsize=1)
+def _installed(packages: Path, _signature: object) -> str | None:
+    for details in _PACKAGE.findall(read_text(packages, 32 << 20)):
+        version = re.search(rf"^Version: (?:\d+:)?({VERSION.pattern})", details, re.MULTILINE)
+        if version and not re.search(r"^Status: .*(config-files|not-installed)", details, re.M):
+            return version[1]
+    return None
+
+
+@lru_cache(maxsize=1)
+def _logged(log: Path, _signature: object) -> str | None:
+    """The version of the last start. A longer log than is read would give an earlier one."""
+    limit = 1 << 20
+    text = read_bytes(log, limit) or b""
+    starts: list[str] = _LOGGED.findall(text.decode(errors="replace"))
+    return starts[-1] if starts and len(text) < limit else None

@@ -1,0 +1,89 @@
+"""Everything that the doctor's checks need from the machine's files, in one pass."""
+
+import re
+from dataclasses import replace
+
+from gpuvitals.model.facts import CUDA, NVML, FabricManager, Facts, Library
+from gpuvitals.model.host import Paths
+from gpuvitals.model.nvml import Survey
+from gpuvitals.sources.host import container, driver, pci
+from gpuvitals.sources.host.console import read_console
+from gpuvitals.sources.host.fabric import read_fabric_manager
+from gpuvitals.sources.host.files import ROOT, inside, names
+from gpuvitals.sources.host.kernels import read_boot
+from gpuvitals.sources.host.loader import Loader
+from gpuvitals.sources.host.nodes import made_on_demand, read_nodes
+from gpuvitals.sources.host.program import Subject, read_program
+from gpuvitals.sources.host.strays import find_strays
+
+_FOLDERS_FOR_A_PERSON = 5000
+_FOLDERS_FOR_THE_DAEMON = 100
+_FABRIC_COMPLETED = 3
+
+
+def gather(paths: Paths, survey: Survey, subject: Subject, *, machine_only: bool = False) -> Facts:
+    """With `machine_only`, leave out what is one user's, and the searches that take long."""
+    view = replace(paths, rootfs=subject.root, driver_root=None) if subject.root else paths
+    library_path = subject.variables.get("LD_LIBRARY_PATH", "")
+    loader = Loader(view, library_path, confined=subject.root is not None)
+    cuda = _libraries(loader, CUDA, subject)
+    nvml = _libraries(loader, NVML, subject)
+    module = driver.module_version(paths)
+    if module is None and survey.started and paths.procfs == Paths().procfs:
+        module = survey.started.driver_version  # gVisor hides the module's own files
+    differs = module and any(each.version not in (module, None) for each in cuda[:1] + nvml[:1])
+    budget = _FOLDERS_FOR_THE_DAEMON if machine_only else _FOLDERS_FOR_A_PERSON
+    trees = [tree for tree in (view.driver_root, view.rootfs) if tree]
+    lacking = all(library.stub for library in cuda)
+    contained = _contained(paths, subject)
+    bus = pci.read_bus(paths)
+    states = [each.values.get("fabric_state") for each in survey.readings.values()]
+    registered = bool(states) and all(state == _FABRIC_COMPLETED for state in states)
+    return Facts(
+        wsl=pci.is_wsl(paths),
+        contained=contained,
+        bus=bus,
+        module_version=module,
+        # Describing a card takes the driver's lock, which a hung driver never gives up.
+        driver_cards=driver.driver_cards(paths, described=survey.state != "hung"),
+        module_users=driver.module_use(paths, "nvidia")[1],
+        module_holders=driver.module_holders(paths) if differs and not machine_only else None,
+        drm_in_use=driver.module_use(paths, "nvidia_drm")[0] > 0,
+        boot=read_boot(paths, loaded=module is not None),
+        cuda=cuda,
+        nvml=nvml,
+        cuda_elsewhere=tuple(
+            stray for tree in trees if lacking for stray in find_strays(tree, budget)
+        ),
+        has_libraries=any(names(inside(t, f)) for t in trees for f in ("/usr", "/lib", "/lib64")),
+        nodes=read_nodes(view, subject.user),
+        nodes_on_demand=not contained and made_on_demand(view),
+        console=read_console(paths),
+        fabric_manager=(
+            read_fabric_manager(paths, registered=registered)
+            if (bus and bus.switches) or any(states)
+            else FabricManager()
+        ),
+        program=None if machine_only else read_program(view, subject, loader),
+    )
+
+
+def _libraries(loader: Loader, soname: str, subject: Subject) -> tuple[Library, ...]:
+    """A preloaded library answers to its soname before any search is made."""
+    preloaded = [
+        replace(library, by_variable=True)
+        for entry in re.split(r"[: ]", subject.variables.get("LD_PRELOAD", ""))
+        if entry.rpartition("/")[2].startswith(soname.removesuffix(".1"))
+        and (library := loader.find(entry))
+    ]
+    found: dict[str, Library] = {}
+    for library in (*preloaded, *loader.candidates(soname)):
+        found.setdefault(library.file, library)
+    return tuple(found.values())
+
+
+def _contained(paths: Paths, subject: Subject) -> bool:
+    if subject.root and subject.pid:
+        return container.in_container(paths, subject.pid)
+    own = paths.rootfs == ROOT and container.in_container(paths)
+    return own or container.has_container_mark(paths.rootfs)
