@@ -19,10 +19,10 @@ FOLLOWS: Mapping[int, frozenset[int]] = {
     9: frozenset({13}),
     13: frozenset({13}),  # one fault prints several lines
     43: frozenset({13, 31, 32, 69}),
-    48: _MEMORY | {171, 172},
+    48: frozenset({94, 95, 171, 172}),
     63: _MEMORY,
     64: _MEMORY,
-    94: _MEMORY,
+    94: _MEMORY - {94},
     95: _MEMORY,
     109: frozenset({13, 31, 38, 62, 109}),
     119: frozenset({62, 119, 120}),
@@ -81,7 +81,7 @@ def _root(event: Event, code: int, seen: Mapping[int, _Seen]) -> int | None:
 
 def _brings_about(first: int, earlier: Event, code: int, event: Event) -> bool:
     if first == _OFF_THE_BUS:
-        return True
+        return event.code != _OFF_THE_BUS
     if code not in FOLLOWS_ANY and first not in FOLLOWS.get(code, ()):
         return False
     if earlier.cause not in ("app", "info") or earlier.action in CRITICAL_ACTIONS:

@@ -68,7 +68,7 @@ class Assembler:
         self.memory.lines += 1
         sighting = recognise(line.text)
         if sighting is None:
-            return self._continue(line)
+            return self.extend(line)
         if self._held and self._held.echo and self._held.fault == sighting.fault:
             return self._beside_echo(sighting, line)
         events = self.flush()
@@ -111,7 +111,8 @@ class Assembler:
             return events
         return events + self._event(sighting, line)
 
-    def _continue(self, line: Line) -> list[Event]:
+    def extend(self, line: Line) -> list[Event]:
+        """Take a line that can only go on with the message before it."""
         held = self.memory.held
         if not (held and self._held and self._held.unfinished and line.text.startswith("NVRM:")):
             return []

@@ -1,17 +1,21 @@
 """The kernel's messages by way of the journal, for users who may not read /dev/kmsg."""
 
+import ctypes
 import errno
 import os
 import re
 import select
 import shutil
+import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpuvitals.sources.kernel.streams import CHUNK
 
 _MISSED_ID = "e9bf28e6e834481bb6f48f548ad13606"  # journald's "Missed N kernel messages"
+_PR_SET_PDEATHSIG = 1
 _FIELDS = (
     "MESSAGE,MESSAGE_ID,SYSLOG_FACILITY,_TRANSPORT,"
     "_SOURCE_MONOTONIC_TIMESTAMP,_SOURCE_BOOTTIME_TIMESTAMP"
@@ -19,11 +23,7 @@ _FIELDS = (
 
 
 class Journal:
-    """A `journalctl` child that gives this boot's kernel messages as JSON.
-
-    It dies with this process even after `kill -9`: while it waits, journalctl watches its standard
-    output and exits when the reader has gone.
-    """
+    """A `journalctl` child that gives this boot's kernel messages as JSON."""
 
     def __init__(self, rootfs: Path, boot_id: str, follow: bool) -> None:
         program = shutil.which("journalctl")
@@ -47,6 +47,7 @@ class Journal:
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, "SYSTEMD_COLORS": "0"},
                 start_new_session=True,  # Ctrl-C is for the daemon, which ends its child
+                preexec_fn=partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL),
             )
         except OSError:
             os.close(self._descriptor)

@@ -51,7 +51,8 @@ class KernelLog:
         self._boot_time: float | None = None
         self._started = time.time()
         self._retry_seconds = _FIRST_RETRY
-        self._retry_at = self._flush_at = self._read_at = time.monotonic()
+        self._retry_at = self._read_at = time.monotonic()
+        self._flush_at = self._read_at + _HOLD_SECONDS
         self._more = True
         self._open(self._retry_at)
         # A file that appears later is being written now, but the kernel's ring is always old.
@@ -195,6 +196,7 @@ class KernelLog:
         new = self._progress.advance(record, relevant)
         self._moved = True
         if not new:
+            self._flush_at = now.steady + _HOLD_SECONDS
             return
         when = self._date(record, now)
         if record.text.startswith(MODULE_BANNER):

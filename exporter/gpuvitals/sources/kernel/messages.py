@@ -17,6 +17,9 @@ _NAME_LIMIT = 15  # the kernel's own
 # Any message that is recognised here, or continues one, starts with one of these.
 OPENINGS = ("NVRM: ", "nvidia", "module nvidia")
 MODULE_BANNER = "NVRM: loading NVIDIA "
+KEY_REJECTED = re.compile(
+    r"Loading of [a-z ]{1,60} is rejected|Lockdown: .{0,20}unsigned module loading is restricted"
+)
 
 
 class Sighting(NamedTuple):
@@ -31,8 +34,8 @@ class Sighting(NamedTuple):
 
 
 _PCI = r"(?P<pci>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.[0-7])?"
-_GPU = rf"(?:GPU (?:at )?(?:PCI:)?{_PCI}:? )?"
-_VERSION = r"\d+(?:[.-]\d+)+"
+_GPU = rf"(?:GPU\d+ )?(?:GPU (?:at )?(?:PCI:)?{_PCI}:? )?"
+_VERSION = r"[0-9]{1,6}(?:[.-][0-9]{1,6}){1,4}"
 _MODULE = r"(?P<module>nvidia(?:[-_](?:uvm|modeset|drm))?)"
 
 _XID = re.compile(
@@ -65,6 +68,11 @@ def recognise(text: str) -> Sighting | None:
         if match := pattern.match(text):
             return read(match)
     return None
+
+
+def key_rejection(text: str) -> Sighting:
+    """The fault in a KEY_REJECTED message, once it is known to be about the driver's module."""
+    return Sighting("module_rejected", {"message": _words(text)})
 
 
 def _one_line(text: str) -> str:
@@ -117,11 +125,11 @@ def _api_mismatch(text: str) -> Sighting:
         fields = {"pid": int(client["pid"]), "process": clean(client["name"]) or None}
         rest = rest[client.end() :]
     rest = _one_line("." + rest)[1:]
-    for key, pattern in (("client_version", _CLIENT_VERSION), ("module_version", _MODULE_VERSION)):
-        found = pattern.match(rest) if key == "client_version" else pattern.search(rest)
-        fields[key] = found[1][:40] if found else None
+    ours, theirs = _CLIENT_VERSION.match(rest), _MODULE_VERSION.search(rest)
+    fields["client_version"] = ours[1] if ours else None
+    fields["module_version"] = theirs[1] if theirs else None
     fields["message"] = _words(_MISMATCH + rest.partition(". Please")[0])
-    return Sighting("api_mismatch", fields, unfinished=fields["module_version"] is None)
+    return Sighting("api_mismatch", fields, unfinished=theirs is None)
 
 
 def _fields(match: re.Match[str]) -> dict[str, Any]:
@@ -168,7 +176,7 @@ _TABLE: tuple[tuple[str, _Reader], ...] = (
     (_SXID + r"(?P<words>.*)", _a("sxid", "sxid {pci} {code}")),
     (r"NVRM: (?:RM/client version mismatch|API mismatch)", _a("api_mismatch")),
     (
-        rf"NVRM: {_GPU}(?P<words>(?:GPU )?has fallen off the bus.*)",
+        rf"NVRM: {_GPU}(?:GPU )?has fallen off the bus",
         _a("fallen_off_bus", "bus {pci}", "echo", echo=True),
     ),
     (_THE_GPU + r".*fallen off the bus", _a("fallen_off_bus")),
@@ -182,7 +190,7 @@ _TABLE: tuple[tuple[str, _Reader], ...] = (
         rf"NVRM: {_GPU}(?P<words>rm_init_adapter(?:\(\d+\))? failed.*)",
         _a("init_failed", "init {pci}", "echo", echo=True),
     ),
-    (rf"NVRM: {_GPU}(?:is )?(?P<words>already bound to .*)", _a("driver_conflict", "conflict")),
+    (rf"NVRM: {_GPU}is already bound to ", _a("driver_conflict", "conflict")),
     (r"NVRM: request_mem_region failed", _a("driver_conflict", "conflict")),
     (
         r"NVRM: The NVIDIA probe routine was not called",

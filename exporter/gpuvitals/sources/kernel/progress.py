@@ -18,7 +18,7 @@ class State(Struct, omit_defaults=True):
     them that were read from the first with that stamp on.
     """
 
-    sequence: int | None = None  # of the last record, if it came from /dev/kmsg
+    sequence: int | None = None  # the highest so far, while the source is /dev/kmsg
     latest: int = -1  # the highest stamp of any record from /dev/kmsg
     origin: tuple[int, int] | None = None  # a file's first record: its number and checksum
     peak: int = -1
@@ -69,10 +69,11 @@ class Progress:
             return False
         self._skipping = False
         if record.sequence is not None:
-            if state.sequence is not None:
-                self.dropped += max(0, record.sequence - state.sequence - 1)
-            state.latest = max(state.latest, stamp)
-        state.sequence = record.sequence
+            last = record.sequence if state.sequence is None else state.sequence
+            self.dropped += max(0, record.sequence - last - 1)
+            state.sequence, state.latest = max(last, record.sequence), max(state.latest, stamp)
+        else:
+            state.sequence = None
         if relevant:
             if stamp > state.peak:
                 state.peak, state.since_peak = stamp, 0

@@ -110,12 +110,13 @@ class Watch:
             return
         with suppress(BlockingIOError):
             os.read(self._descriptor, LINE_LIMIT)
-        wanted = {}
-        for path in (self._path.absolute(), Path(os.path.realpath(self._path))):
-            folder = next((each for each in path.parents if os.access(each, os.F_OK)), path)
-            wanted[folder] = _IN_CREATE | _IN_MOVED_TO | _IN_GONE
-        watches = {self._add(path, mask) for path, mask in wanted.items()}
-        if os.access(self._path, os.F_OK):
+        watches = set()
+        for path in {self._path.absolute(), Path(os.path.realpath(self._path))}:
+            watched = None
+            while (folder := _nearest_folder(path)) != watched:  # one may be made meanwhile
+                watches.add(self._add(folder, _IN_CREATE | _IN_MOVED_TO | _IN_ATTRIB | _IN_GONE))
+                watched = folder
+        if os.access(self._path, os.R_OK):
             watches.add(self._add(self._path, _IN_MODIFY | _IN_ATTRIB | _IN_GONE))
         for old in self._watches - watches:
             self._libc.inotify_rm_watch(self._descriptor, old)
@@ -127,6 +128,10 @@ class Watch:
     def close(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next((each for each in path.parents if os.access(each, os.F_OK)), path)
 
 
 class GrowingFile:

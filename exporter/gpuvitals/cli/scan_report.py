@@ -1,0 +1,163 @@
+"""What `scan` shows people: like faults together, each with its aftermath and what to do."""
+
+import shutil
+import sys
+import textwrap
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import click
+
+from gpuvitals.model.events import CRITICAL_ACTIONS, Event
+from gpuvitals.model.text import clean
+
+MOST_GROUPS = 200  # of each severity
+_MOST_PROGRAMS = 5
+_MOST_FOLLOWERS = 20
+_LABEL_WIDTH = 12
+
+
+@dataclass(slots=True)
+class _Group:
+    """The incidents of one kind on one card."""
+
+    first: Event
+    last: Event
+    count: int = 0
+    programs: dict[str, None] = field(default_factory=dict)
+    followers: Counter[str] = field(default_factory=Counter)
+    gravest: Event | None = None  # a follower that calls for more than the first event does
+
+
+def _severity(event: Event) -> int:
+    if event.action in CRITICAL_ACTIONS:
+        return 2 + ("reset_gpu", "reboot", "inspect_hardware").index(event.action)
+    return int(event.problem)
+
+
+def _title(event: Event) -> str:
+    label = {"xid": f"Xid {event.code}", "sxid": f"SXid {event.code}"}.get(event.kind)
+    return f"{label}: {event.name}" if label else event.name[:1].upper() + event.name[1:]
+
+
+def _when(event: Event) -> str:
+    if event.time is not None and 0 <= event.time < 1e11:
+        return f"{datetime.fromtimestamp(event.time):%Y-%m-%d %H:%M:%S}"
+    return "" if event.uptime is None else f"{event.uptime:.1f} s after boot"
+
+
+def _program(event: Event) -> str:
+    if event.process and event.pid:
+        return f"{event.process} (pid {event.pid})"
+    return event.process or f"pid {event.pid}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Report:
+    """Gathers explained events in bounded memory."""
+
+    def __init__(self) -> None:
+        self.events = 0
+        self.problem = False
+        self._groups: dict[tuple[object, ...], _Group] = {}
+        self._latest: dict[tuple[object, ...], _Group] = {}  # by card and Xid
+        self._severities: Counter[int] = Counter()
+        self._left_out = 0
+
+    def add(self, event: Event) -> None:
+        self.events += event.count
+        self.problem |= event.problem
+        card = (event.source, event.host, event.pci)
+        if event.follows is not None and (group := self._latest.get((*card, event.follows))):
+            self._add_follower(group, event)
+        elif group := self._group(card, event):
+            self._latest[(*card, 79 if event.kind == "fallen_off_bus" else event.code)] = group
+            group.count += event.count
+            group.last = event
+            if (event.process or event.pid) and len(group.programs) <= _MOST_PROGRAMS:
+                group.programs[_program(event)] = None
+        else:
+            self._left_out += event.count
+
+    def _group(self, card: tuple[object, ...], event: Event) -> _Group | None:
+        key = (*card, event.code, event.name, event.action)
+        if key not in self._groups and self._severities[_severity(event)] < MOST_GROUPS:
+            self._severities[_severity(event)] += 1
+            self._groups[key] = _Group(event, event)
+        return self._groups.get(key)
+
+    @staticmethod
+    def _add_follower(group: _Group, event: Event) -> None:
+        title = _title(event)
+        if title in group.followers or len(group.followers) < _MOST_FOLLOWERS:
+            group.followers[title] += event.count
+        if _severity(event) > _severity(group.gravest or group.first):
+            group.gravest = event
+
+    def show(self) -> None:
+        """Print the gravest first."""
+        groups = sorted(self._groups.values(), key=lambda g: -_severity(g.gravest or g.first))
+        several_logs = len({group.first.source for group in groups}) > 1
+        for group in groups:
+            _show_group(group, several_logs)
+        if self._left_out:
+            click.echo(f"Not shown: {_counted(self._left_out, 'event')}; --json lists them all.")
+        if not self.events:
+            click.echo("No GPU faults found.")
+            return
+        incidents = sum(group.count for group in groups) + self._left_out
+        verdict = (
+            "Some need attention." if self.problem else "None is a fault of a card or the driver."
+        )
+        click.echo(
+            f"{_counted(self.events, 'event')}, {_counted(incidents, 'incident')}. {verdict}"
+        )
+
+
+def _show_group(group: _Group, several_logs: bool) -> None:
+    first, deciding = group.first, group.gravest or group.first
+    place = " ".join(filter(None, (first.host, first.pci)))
+    heading = f"{place}  {_title(first)}".lstrip()
+    if group.count > 1:
+        heading += f", {group.count:,} times"
+    colour = ("green", "yellow", "red")[min(2, _severity(deciding))]
+    _echo(click.style(heading, fg=colour, bold=True))
+    programs = list(group.programs)
+    if len(programs) > _MOST_PROGRAMS:
+        programs[-1] = "and others"
+    rows = [
+        ("log", first.source if several_logs else ""),
+        ("when", " to ".join(filter(None, dict.fromkeys(map(_when, (first, group.last)))))),
+        ("process", ", ".join(programs)),
+        ("message", first.message),
+        *(("then", f"{title} ({count:,})") for title, count in group.followers.items()),
+        ("action", f"{deciding.action} (cause: {first.cause})"),
+    ]
+    for label, value in rows:
+        if value:
+            _echo(f"  {label:<{_LABEL_WIDTH - 2}}{clean(value, 4096)}")
+    _echo(_folded(deciding.advice) + "\n")
+
+
+def _folded(prose: str) -> str:
+    indent = " " * _LABEL_WIDTH
+    if not sys.stdout.isatty():
+        return indent + prose
+    return textwrap.fill(
+        prose,
+        max(40, shutil.get_terminal_size().columns - 1),
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _echo(text: str) -> None:
+    """Print also where the terminal's encoding lacks a letter of a process name."""
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "replace").decode(encoding))

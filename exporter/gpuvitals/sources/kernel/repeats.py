@@ -1,0 +1,77 @@
+"""Drops the copies in a bug report, which gathers the same lines from several logs."""
+
+from collections import Counter
+from dataclasses import replace
+
+from gpuvitals.model.events import Event
+
+MOST_REMEMBERED = 200_000
+# The logs of one report can be in different time zones, which differ by quarters of an hour.
+_ZONE_SECONDS = 900
+
+_Style = tuple[bool, bool]  # whether a line has an uptime, and whether it has a date
+
+
+class Copies:
+    """Matches each event with at most one like it in the report's earlier sections.
+
+    Two lines can be the same when their text is, and no stamp that both have differs.
+    """
+
+    def __init__(self) -> None:
+        self._style: _Style | None = None
+        self._earlier: Counter[int] = Counter()
+        self._here: Counter[int] = Counter()
+        self._matched: Counter[int] = Counter()
+
+    def next_section(self) -> None:
+        self._earlier.update(self._here)
+        self._here.clear()
+        self._matched.clear()
+
+    def original(self, event: Event) -> Event | None:
+        """Return as much of `event` as the report has not given before."""
+        style = (event.uptime is not None, event.time is not None)
+        if style != self._style:
+            self._style = style
+            self.next_section()
+        if event.count > 1:
+            style = (False, False)  # syslog stamps its summary of repeats when it writes it
+        text = hash((event.kind, event.pci, event.code, event.pid, event.message[:60]))
+        count = event.count
+        if style[0] and self._here[hash((text, event.uptime))]:
+            return None
+        for key in _like(text, event, style):
+            if copies := min(count, self._earlier[key] - self._matched[key]):
+                self._matched[key] += copies
+                count -= copies
+        if not count:
+            return None
+        if len(self._earlier) + len(self._here) < MOST_REMEMBERED:
+            for key in _keys(text, event, style):
+                self._here[key] += count
+        return event if count == event.count else replace(event, count=count)
+
+
+def _keys(text: int, event: Event, style: _Style) -> list[int]:
+    """The keys that an event is remembered under."""
+    keys = [hash((text, style))]
+    if style[0]:
+        keys.append(hash((text, event.uptime)))
+    if style[1]:
+        keys.append(hash((text, style, int(event.time or 0) % _ZONE_SECONDS)))
+    return keys
+
+
+def _like(text: int, event: Event, style: _Style) -> list[int]:
+    """The keys of the events that this one may be a copy of, the best first."""
+    keys = [hash((text, event.uptime))] if style[0] else []
+    for other in ((True, True), (False, True), (True, False), (False, False)):
+        if style[0] and other[0]:
+            continue
+        if style[1] and other[1]:
+            seconds = (int(event.time or 0) + off for off in (0, -1, 1, -2, 2))
+            keys += [hash((text, other, second % _ZONE_SECONDS)) for second in seconds]
+        else:
+            keys.append(hash((text, other)))
+    return keys

@@ -1,0 +1,187 @@
+"""The events in a saved log.
+
+Nearly all of a log is about something else, so blocks are searched for a few words, and only the
+lines that hold one are read.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import structs
+
+from gpuvitals.model.errors import UserError
+from gpuvitals.model.events import Event
+from gpuvitals.sources.kernel.assembler import Assembler
+from gpuvitals.sources.kernel.envelopes import Entry, unwrap
+from gpuvitals.sources.kernel.messages import KEY_REJECTED, OPENINGS, key_rejection
+from gpuvitals.sources.kernel.repeats import Copies
+from gpuvitals.sources.kernel.streams import LINE_LIMIT
+from gpuvitals.sources.kernel.unpacking import Unpacked
+
+_MOST_HOSTS = 4096
+_LINES_TO_NAME_MODULE = 50
+_BUG_REPORT = re.compile(rb"(?m)^\W*(?:Start of NVIDIA bug report|nvidia-bug-report\.sh )")
+_HEADING = re.compile(rb"\s*(?:_{10,}|\*\*\* .*|(?:/|journalctl|dmesg)[^:]*:)\s*$")
+_LAST_REPEATS = re.compile(r"(?:--- )?last message repeated ([1-9][0-9]{0,8}) time")
+
+# A word to search for, and what must stand at it for its line to be read.
+_Word = tuple[bytes, re.Pattern[bytes] | None]
+_WORDS: tuple[_Word, ...] = (
+    (b"NVRM", None),
+    (b"nvidia", re.compile(rb"nvidia(?:-nvsw|(?:[-_](?:uvm|drm|modeset))?:| [0-9a-fA-F]{4})")),
+    (b" is re", re.compile(rb" is re(?:jected|stricted)")),
+)
+_JSON_WORDS: tuple[_Word, ...] = ((b'"MESSAGE"', re.compile(rb'"MESSAGE" ?: ?\[')),)
+_REPORT_WORDS: tuple[_Word, ...] = ((b"____", None), (b":\n", None), (b":\r", None), (b"***", None))
+
+
+def saved_events(read: Callable[[int], bytes], name: str, now: float) -> Iterator[Event]:
+    """Give the events in the file that `read` reads, unexplained.
+
+    Raises UserError if it is no log, and after the last event if it is damaged.
+    """
+    text = Unpacked(read)
+    found = False
+    for event in events_in(text.blocks(), name, now):
+        found = True
+        yield event
+    if text.damage:
+        raise UserError(text.damage)
+    if text.looks_binary and not found:
+        raise UserError("it is a binary file, and not a log")
+
+
+def events_in(blocks: Iterable[bytes], name: str, now: float) -> Iterator[Event]:
+    """Give the events in blocks of whole lines."""
+    log = _SavedLog(name, now)
+    for block in blocks:
+        yield from log.read(block)
+    yield from log.flush()
+
+
+def _line_starts(block: bytes, words: Iterable[_Word]) -> list[int]:
+    starts = set()
+    for word, check in words:
+        at = block.find(word)
+        while at >= 0:
+            if check is None or check.match(block, at):
+                starts.add(block.rfind(b"\n", 0, at) + 1)
+                at = block.index(b"\n", at)
+            at = block.find(word, at + 1)
+    return sorted(starts)
+
+
+def _is_indented(block: bytes, start: int) -> bool:
+    """One space is not enough: it pads the month in Chinese, Japanese and Korean dates."""
+    return block.startswith((b"  ", b"\t", b"\r", b"\n"), start)
+
+
+class _SavedLog:
+    def __init__(self, name: str, now: float) -> None:
+        self._name, self._now = name, now
+        self._copies = Copies() if "bug-report" in name.rpartition("/")[2] else None
+        self._seen_bytes = 0
+        self._hosts: dict[str, Assembler] = {}
+        self._head = b""  # the last line before `_headless` that was not indented
+        self._headless = 0
+        self._previous: Entry | None = None  # the driver's line right before this one
+        self._rejection: Entry | None = None
+        self._lines_wanted = 0  # read this many more, whatever they hold
+
+    def read(self, block: bytes) -> Iterator[Event]:
+        if self._seen_bytes < 4096 and _BUG_REPORT.search(block, 0, 4096 - self._seen_bytes):
+            self._copies = self._copies or Copies()
+        self._seen_bytes += len(block)
+        words = _WORDS + (_REPORT_WORDS if self._copies else ())
+        if b'"MESSAGE"' in block[:LINE_LIMIT]:
+            words += _JSON_WORDS
+        start = 0
+        for wanted in (*_line_starts(block, words), len(block)):
+            while start <= wanted and (start := start if self._lines_wanted else wanted) < len(
+                block
+            ):
+                end = block.index(b"\n", start)
+                yield from self._line(block, start, min(end, start + LINE_LIMIT))
+                start = end + 1
+        self._find_head(block, len(block))
+        self._headless = 0
+
+    def flush(self) -> Iterator[Event]:
+        for assembler in self._hosts.values():
+            yield from self._originals(assembler.flush())
+
+    def _originals(self, events: list[Event]) -> list[Event]:
+        if self._copies is None:
+            return events
+        return [kept for event in events if (kept := self._copies.original(event))]
+
+    def _find_head(self, block: bytes, start: int) -> bytes:
+        """The last line before `start` that is not indented."""
+        end, stop, self._headless = start - 1, self._headless, start
+        while end >= stop:
+            begin = block.rfind(b"\n", 0, end) + 1
+            if not _is_indented(block, begin):
+                self._head = block[begin : min(end, begin + LINE_LIMIT)]
+                break
+            end = begin - 1
+        return self._head
+
+    def _line(self, block: bytes, start: int, end: int) -> list[Event]:
+        raw = block[start:end]
+        self._lines_wanted = max(0, self._lines_wanted - 1)
+        if self._copies and _HEADING.match(raw):
+            events = list(self.flush())
+            self._hosts.clear()
+            self._copies.next_section()
+            self._head, self._headless, self._previous = b"", start + len(raw) + 1, None
+            return events
+        entry = unwrap(raw, self._now)
+        if not _is_indented(block, start):
+            return self._originals(self._entry(entry))
+        # An indented line belongs to the message above it, and to whoever wrote that.
+        head = unwrap(self._find_head(block, start), self._now)
+        if not head.from_kernel:
+            return []
+        if entry.bare and not head.bare and head.line.text:
+            return self._originals(self._assembler(head.host).extend(entry.line))
+        return self._originals(self._entry(entry))
+
+    def _entry(self, entry: Entry) -> list[Event]:
+        previous, self._previous = self._previous, None
+        line = entry.line
+        if not entry.from_kernel:
+            return self._names_module(entry)
+        if previous and previous.host == entry.host and (repeats := _LAST_REPEATS.match(line.text)):
+            line = structs.replace(line, text=previous.line.text, count=int(repeats[1]))
+        if KEY_REJECTED.match(line.text):
+            self._rejection, self._lines_wanted = entry, _LINES_TO_NAME_MODULE
+        if not line.text.startswith(OPENINGS):
+            return []
+        host = previous.host if previous and entry.bare else entry.host
+        self._previous = Entry(line, from_kernel=True, host=host)
+        self._lines_wanted = max(1, self._lines_wanted)
+        return self._assembler(host).feed(line)
+
+    def _names_module(self, entry: Entry) -> list[Event]:
+        """The kernel does not say whose key it rejected, but the program that asked does."""
+        rejection = self._rejection
+        if rejection is None or rejection.host != entry.host:
+            return []
+        self._rejection = None
+        if not self._lines_wanted or "nvidia" not in entry.line.text.lower():
+            return []
+        assembler = self._assembler(entry.host)
+        return assembler.flush() + assembler.count(
+            key_rejection(rejection.line.text), rejection.line
+        )
+
+    def _assembler(self, host: str) -> Assembler:
+        if host not in self._hosts:
+            if len(self._hosts) >= _MOST_HOSTS:
+                self._forget_a_host()
+            self._hosts[host] = Assembler(self._name, host)
+        return self._hosts[host]
+
+    def _forget_a_host(self) -> None:
+        idle = (host for host, assembler in self._hosts.items() if not assembler.holding)
+        del self._hosts[next(idle, next(iter(self._hosts)))]
