@@ -96,14 +96,15 @@ def _slot(process: Process) -> Path | None:
 
 def _from_slot(process: Process) -> dict[str, str]:
     """Raises PermissionError when privilege is what is missing."""
+    tags: dict[str, str] = {}
     try:
-        slot = _slot(process)
-        if slot is None:
-            return {}
-        owners = process.file_owners()
-        checkpoint = read_or_empty(slot / "boinc_task_state.xml", 4096, owners)
-        return parse_tags(checkpoint) | parse_tags(read(slot / "init_data.xml", _LIMIT, owners))
+        if slot := _slot(process):
+            owners = process.file_owners()
+            # The checkpoint has the result name too, and outlasts a rewrite of the other file.
+            tags |= parse_tags(read_or_empty(slot / "boinc_task_state.xml", 4096, owners))
+            tags |= parse_tags(read(slot / "init_data.xml", _LIMIT, owners))
     except PermissionError:
         raise
     except OSError:
-        return {}
+        pass
+    return tags

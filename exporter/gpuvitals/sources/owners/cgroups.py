@@ -12,7 +12,7 @@ from gpuvitals.model.tasks import OwnerKind
 _POD = re.compile(
     r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?![0-9a-f])"
 )
-_JOB = re.compile(r"/(?:job_(\d+)|(s[0-9A-Z]{13}))(?=/|$)")
+_JOB = re.compile(r"/(?:job_(\w+)|(s[0-9A-Z]{13}))(?=/|$)")
 _CONTAINER = re.compile(
     r"[/:-]([0-9a-f]{64})(?=\.scope|/|$)"
     r"|/lxc(?:\.payload[./]|/)([^/]+)"

@@ -3,6 +3,7 @@
 import os
 import re
 from itertools import pairwise
+from pathlib import Path
 
 from gpuvitals.model.tasks import Owner
 from gpuvitals.sources.owners.files import read
@@ -28,14 +29,22 @@ def parse_log(data: bytes) -> Owner | None:
 def find(process: Process) -> Answer | None:
     if not process.name.startswith("FahCore_"):
         return None
-    unit = next((value for flag, value in pairwise(process.arguments()) if flag == b"-dir"), b"")
-    # An absolute path must be taken in the process's own mount namespace.
-    start = process.folder / ("root" if unit.startswith(b"/") else "cwd")
-    log = start / os.fsdecode(unit).lstrip("/") / "logfile_01.txt"
     hint = _UNREADABLE
     try:
+        log = _unit_folder(process) / "logfile_01.txt"
         if owner := parse_log(read(log, 1 << 18, process.file_owners())):
             return Answer(owner)
     except OSError as error:
         hint = _HIDDEN if isinstance(error, PermissionError) else hint
     return Answer(Owner("folding", process.name, process.label(), hint=hint), hint == _HIDDEN)
+
+
+def _unit_folder(process: Process) -> Path:
+    """Reached through procfs, and so in the process's own mount namespace."""
+    unit = next((value for flag, value in pairwise(process.arguments()) if flag == b"-dir"), b"")
+    folder = process.folder / ("root" if unit.startswith(b"/") else "cwd")
+    for part in filter(None, os.fsdecode(unit).split("/")):
+        folder /= part
+        if part == ".." or folder.is_symlink():
+            raise OSError("leads to what may be someone else's folder")
+    return folder

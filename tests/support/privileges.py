@@ -1,0 +1,44 @@
+"""Running a program as another user, with chosen capabilities."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import REPOSITORY, need
+
+NOBODY = 65534
+
+
+def need_root():
+    if os.geteuid() != 0:
+        pytest.skip("only root can become another user")
+
+
+def as_user(uid, capabilities=(), reach=()):
+    """The words to put before a command to run it as `uid`.
+
+    Python, the repository and the folders in `reach` may lie below a folder that only root can
+    enter. A private mount namespace covers that folder with an open one that holds just those.
+    """
+    need_root()
+    folders = {Path(each).resolve() for each in (sys.base_prefix, sys.prefix, REPOSITORY, *reach)}
+    hidden = {folder: closed for folder in sorted(folders) if (closed := _closed_above(folder))}
+    opened = list(enumerate((shlex.quote(str(folder)) for folder in hidden), 3))
+    steps = ["umask 022", *(f"exec {n}<{folder}" for n, folder in opened)]
+    steps += [f"mount -t tmpfs -o mode=755 none {shlex.quote(c)}" for c in set(hidden.values())]
+    for n, folder in opened:
+        steps += [f"mkdir -p {folder}", f"mount -c -B /proc/self/fd/{n} {folder}", f"exec {n}<&-"]
+    granted = ",".join(["-all", *(f"+{c.removeprefix('CAP_').lower()}" for c in capabilities)])
+    return [
+        *(need("unshare"), "--mount", "sh", "-ec", "; ".join([*steps, 'exec "$@"']), "sh"),
+        *(need("setpriv"), f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--no-new-privs"),
+        *(f"--{which}={granted}" for which in ("inh-caps", "ambient-caps", "bounding-set")),
+    ]
+
+
+def _closed_above(folder):
+    """The outermost ancestor that others cannot enter."""
+    return next((str(p) for p in reversed(folder.parents) if not p.stat().st_mode & 1), None)
