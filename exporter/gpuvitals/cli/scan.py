@@ -25,7 +25,7 @@ from gpuvitals.model.errors import UserError
 from gpuvitals.model.events import Event
 from gpuvitals.model.text import clean
 from gpuvitals.outputs.documents import event_document
-from gpuvitals.sources.kernel.live import each_boot_event
+from gpuvitals.sources.kernel.live import boot_batches
 from gpuvitals.sources.kernel.saved import saved_events
 
 _LIVE_SECONDS = 300.0
@@ -62,7 +62,8 @@ def command(
 
 
 def _this_machine(flags: dict[str, Any]) -> Iterator[Event]:
-    return each_boot_event(paths_from(flags), _LIVE_SECONDS)
+    for batch in boot_batches(paths_from(flags), _LIVE_SECONDS):
+        yield from batch.events
 
 
 def _saved_logs(

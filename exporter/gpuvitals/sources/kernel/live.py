@@ -97,6 +97,21 @@ class KernelLog:
         self._events, self._loads, self._moved, self._progress.dropped = [], [], False, 0
         return batch
 
+    def read_to_end(self, timeout: float) -> Iterator[LogBatch]:
+        """Give all of a log that is not being followed."""
+        stop = time.monotonic() + timeout
+        while True:
+            yield self.read(Moment(time.monotonic(), time.time()))
+            if not self._more and not isinstance(self._stream, Journal):
+                break
+            if time.monotonic() > stop:
+                raise UserError(f"reading the kernel log took more than {timeout:g} s")
+            if isinstance(self._stream, Journal):
+                self._stream.wait(stop - time.monotonic())
+        if not self.up:
+            raise UserError(self.detail)
+        yield LogBatch(tuple(self._assembler.flush()))
+
     def close(self) -> None:
         self._close_stream()
         self._unwatch()
@@ -170,15 +185,13 @@ class KernelLog:
             except OSError as error:
                 self._lose_stream(now.steady, error)
                 break
-            for line in self._lines.add(data or (b"" if self._waits_for_more() else b"\n")):
+            ended = not (data or self._follow or self.source == "journal")
+            for line in self._lines.add(b"\n" if ended else data):
                 self._take(line, now)
             if not data:
                 self._backlog = False
                 break
         return False
-
-    def _waits_for_more(self) -> bool:
-        return self._follow or self.source == "journal"
 
     def _lose_stream(self, steady: float, error: OSError) -> None:
         self._close_stream()
@@ -246,28 +259,24 @@ def _boot_time(procfs: Path, now: Moment) -> float:
     return now.wall - now.steady
 
 
-def boot_events(paths: Paths, timeout: float) -> tuple[Event, ...]:
-    """The events of this boot, unexplained. Raises UserError when no log can be read in time."""
-    return tuple(each_boot_event(paths, timeout))
-
-
-def each_boot_event(paths: Paths, timeout: float) -> Iterator[Event]:
-    """The same, one by one."""
-    stop = time.monotonic() + timeout
+def boot_batches(paths: Paths, timeout: float) -> Iterator[LogBatch]:
+    """Read this boot's log to its end. Raises UserError when no log can be read in time."""
     boot_id = ""
     with suppress(OSError):
         boot_id = (paths.procfs / "sys/kernel/random/boot_id").read_text("ascii", "replace").strip()
     with closing(KernelLog(paths, boot_id, None, follow=False)) as log:
-        while True:
-            batch = log.read(Moment(time.monotonic(), time.time()))
-            yield from batch.events
-            journal = log._stream if isinstance(log._stream, Journal) else None
-            if not batch.more and journal is None:
-                break
-            if time.monotonic() > stop:
-                raise UserError(f"reading the kernel log took more than {timeout:g} s")
-            if journal and not batch.more:
-                journal.wait(stop - time.monotonic())
-        if not log.up:
-            raise UserError(log.detail)
-        yield from log._assembler.flush()
+        yield from log.read_to_end(timeout)
+
+
+def boot_log(paths: Paths, timeout: float) -> LogBatch:
+    """The events and module loads of this boot."""
+    batches = list(boot_batches(paths, timeout))
+    return LogBatch(
+        events=tuple(event for batch in batches for event in batch.events),
+        module_loads=tuple(load for batch in batches for load in batch.module_loads),
+    )
+
+
+def boot_events(paths: Paths, timeout: float) -> tuple[Event, ...]:
+    """The events of this boot, unexplained."""
+    return boot_log(paths, timeout).events

@@ -19,20 +19,16 @@ from gpuvitals.sources.kernel.streams import LINE_LIMIT
 from gpuvitals.sources.kernel.unpacking import Unpacked
 
 _MOST_HOSTS = 4096
-_LINES_TO_NAME_MODULE = 50
+_BYTES_TO_NAME_MODULE = 4096
 _BUG_REPORT = re.compile(rb"(?m)^\W*(?:Start of NVIDIA bug report|nvidia-bug-report\.sh )")
 _HEADING = re.compile(rb"\s*(?:_{10,}|\*\*\* .*|(?:/|journalctl|dmesg)[^:]*:)\s*$")
 _LAST_REPEATS = re.compile(r"(?:--- )?last message repeated ([1-9][0-9]{0,8}) time")
 
-# A word to search for, and what must stand at it for its line to be read.
-_Word = tuple[bytes, re.Pattern[bytes] | None]
-_WORDS: tuple[_Word, ...] = (
-    (b"NVRM", None),
-    (b"nvidia", re.compile(rb"nvidia(?:-nvsw|(?:[-_](?:uvm|drm|modeset))?:| [0-9a-fA-F]{4})")),
-    (b" is re", re.compile(rb" is re(?:jected|stricted)")),
-)
-_JSON_WORDS: tuple[_Word, ...] = ((b'"MESSAGE"', re.compile(rb'"MESSAGE" ?: ?\[')),)
-_REPORT_WORDS: tuple[_Word, ...] = ((b"____", None), (b":\n", None), (b":\r", None), (b"***", None))
+_DRIVER = re.compile(rb"NVRM")  # a pattern is faster than bytes.find for so short a word
+_DRIVERS_DEVICE = re.compile(rb"nvidia(?:-nvsw|(?:[-_](?:uvm|drm|modeset))?:| [0-9a-fA-F]{4})")
+_REJECTION = re.compile(rb"is re(?:jected|stricted)")
+_BYTE_ARRAY = re.compile(rb'"MESSAGE" ?: ?\[')
+_MAYBE_HEADING = re.compile(rb"____|\*\*\*|:\s*\n")
 
 
 def saved_events(read: Callable[[int], bytes], name: str, now: float) -> Iterator[Event]:
@@ -59,16 +55,31 @@ def events_in(blocks: Iterable[bytes], name: str, now: float) -> Iterator[Event]
     yield from log.flush()
 
 
-def _line_starts(block: bytes, words: Iterable[_Word]) -> list[int]:
-    starts = set()
-    for word, check in words:
-        at = block.find(word)
-        while at >= 0:
-            if check is None or check.match(block, at):
-                starts.add(block.rfind(b"\n", 0, at) + 1)
-                at = block.index(b"\n", at)
-            at = block.find(word, at + 1)
-    return sorted(starts)
+def _places(block: bytes, in_report: bool) -> Iterator[int]:
+    """Where in `block` something stands that makes its line worth reading."""
+    patterns = [_DRIVER]
+    if in_report:
+        patterns.append(_MAYBE_HEADING)
+    if b"{" in block[:LINE_LIMIT] and b'"MESSAGE"' in block[:LINE_LIMIT]:
+        patterns.append(_BYTE_ARRAY)
+    for pattern in patterns:
+        yield from (match.start() for match in pattern.finditer(block))
+    # A rejected key matters only shortly before the module's name, which saves a whole pass.
+    at = searched = -1
+    while at < len(block):
+        at = found if (found := block.find(b"nvidia", at + 1)) >= 0 else len(block)
+        since, searched = max(0, searched, at - _BYTES_TO_NAME_MODULE), at
+        yield from (match.start() for match in _REJECTION.finditer(block, since, at))
+        if _DRIVERS_DEVICE.match(block, at):
+            yield at
+
+
+def _line_starts(block: bytes, places: Iterable[int]) -> Iterator[int]:
+    end = -1
+    for place in sorted(places):
+        if place > end:
+            yield block.rfind(b"\n", 0, place) + 1
+            end = block.index(b"\n", place)
 
 
 def _is_indented(block: bytes, start: int) -> bool:
@@ -80,29 +91,29 @@ class _SavedLog:
     def __init__(self, name: str, now: float) -> None:
         self._name, self._now = name, now
         self._copies = Copies() if "bug-report" in name.rpartition("/")[2] else None
-        self._seen_bytes = 0
+        self._offset = self._line_start = self._line_end = 0  # in the whole log
         self._hosts: dict[str, Assembler] = {}
         self._head = b""  # the last line before `_headless` that was not indented
         self._headless = 0
         self._previous: Entry | None = None  # the driver's line right before this one
         self._rejection: Entry | None = None
-        self._lines_wanted = 0  # read this many more, whatever they hold
+        self._rejected_at = 0
 
     def read(self, block: bytes) -> Iterator[Event]:
-        if self._seen_bytes < 4096 and _BUG_REPORT.search(block, 0, 4096 - self._seen_bytes):
+        if self._offset < 4096 and _BUG_REPORT.search(block, 0, 4096 - self._offset):
             self._copies = self._copies or Copies()
-        self._seen_bytes += len(block)
-        words = _WORDS + (_REPORT_WORDS if self._copies else ())
-        if b'"MESSAGE"' in block[:LINE_LIMIT]:
-            words += _JSON_WORDS
         start = 0
-        for wanted in (*_line_starts(block, words), len(block)):
-            while start <= wanted and (start := start if self._lines_wanted else wanted) < len(
-                block
-            ):
+        for wanted in (*_line_starts(block, _places(block, bool(self._copies))), len(block)):
+            while start <= wanted:
+                if self._previous is None and self._rejection is None:
+                    start = wanted  # otherwise the next line matters, whatever it holds
+                if start == len(block):
+                    break
                 end = block.index(b"\n", start)
+                self._line_start, self._line_end = self._offset + start, self._offset + end
                 yield from self._line(block, start, min(end, start + LINE_LIMIT))
                 start = end + 1
+        self._offset += len(block)
         self._find_head(block, len(block))
         self._headless = 0
 
@@ -128,7 +139,8 @@ class _SavedLog:
 
     def _line(self, block: bytes, start: int, end: int) -> list[Event]:
         raw = block[start:end]
-        self._lines_wanted = max(0, self._lines_wanted - 1)
+        if self._line_end - self._rejected_at > _BYTES_TO_NAME_MODULE:
+            self._rejection = None
         if self._copies and _HEADING.match(raw):
             events = list(self.flush())
             self._hosts.clear()
@@ -141,6 +153,7 @@ class _SavedLog:
         # An indented line belongs to the message above it, and to whoever wrote that.
         head = unwrap(self._find_head(block, start), self._now)
         if not head.from_kernel:
+            self._previous = None
             return []
         if entry.bare and not head.bare and head.line.text:
             return self._originals(self._assembler(head.host).extend(entry.line))
@@ -154,12 +167,11 @@ class _SavedLog:
         if previous and previous.host == entry.host and (repeats := _LAST_REPEATS.match(line.text)):
             line = structs.replace(line, text=previous.line.text, count=int(repeats[1]))
         if KEY_REJECTED.match(line.text):
-            self._rejection, self._lines_wanted = entry, _LINES_TO_NAME_MODULE
+            self._rejection, self._rejected_at = entry, self._line_start
         if not line.text.startswith(OPENINGS):
             return []
         host = previous.host if previous and entry.bare else entry.host
         self._previous = Entry(line, from_kernel=True, host=host)
-        self._lines_wanted = max(1, self._lines_wanted)
         return self._assembler(host).feed(line)
 
     def _names_module(self, entry: Entry) -> list[Event]:
@@ -168,7 +180,7 @@ class _SavedLog:
         if rejection is None or rejection.host != entry.host:
             return []
         self._rejection = None
-        if not self._lines_wanted or "nvidia" not in entry.line.text.lower():
+        if "nvidia" not in entry.line.text:
             return []
         assembler = self._assembler(entry.host)
         return assembler.flush() + assembler.count(
