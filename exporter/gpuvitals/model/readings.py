@@ -3,9 +3,18 @@
 A value's key is the row's name, followed by `:` and the label's value if the row has a label.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 ALL_LINKS = 0xFFFFFFFF
+
+
+class Tier(IntEnum):
+    """How often a row is read: in every so many of the five-second rounds."""
+
+    CHEAP = 1
+    COSTLY = 3  # a call of 0.3 to 4 ms, where most take 0.02
+    CONSTANT = 12
 
 
 class Call(NamedTuple):
@@ -46,7 +55,7 @@ class Reading(NamedTuple):
     scale: float = 1
     least: float = 0  # the range that is believed, before scaling
     most: float = 2**63 - 1
-    constant: bool = False  # read once a minute
+    tier: Tier = Tier.CHEAP
     needs: str = ""  # which cards have it, for the reference
 
     def key(self, label_value: str = "") -> str:
@@ -58,11 +67,14 @@ def _one(*sources: Source) -> dict[str, tuple[Source, ...]]:
 
 
 def _percent(name: str, text: str, source: Source, needs: str = "") -> Reading:
-    return Reading(name, text, _one(source), scale=0.01, most=100, needs=needs)
+    tier = Tier.COSTLY if isinstance(source, Gpm) else Tier.CHEAP
+    return Reading(name, text, _one(source), scale=0.01, most=100, tier=tier, needs=needs)
 
 
-def _flag(name: str, text: str, source: Source, needs: str = "") -> Reading:
-    return Reading(name, text, _one(source), most=1, needs=needs)
+def _flag(
+    name: str, text: str, source: Source, needs: str = "", tier: Tier = Tier.CHEAP
+) -> Reading:
+    return Reading(name, text, _one(source), most=1, tier=tier, needs=needs)
 
 
 def _ecc(counter: int) -> dict[str, tuple[Source, ...]]:
@@ -95,11 +107,13 @@ READINGS = (
         "bar1_used_bytes",
         "BAR1 space in use: the window through which the host and peers map the card's memory.",
         _one(Call("nvmlDeviceGetBAR1MemoryInfo", pick="bar1Used")),
+        tier=Tier.COSTLY,
     ),
     Reading(
         "bar1_total_bytes",
         "Size of the BAR1 space.",
         _one(Call("nvmlDeviceGetBAR1MemoryInfo", pick="bar1Total")),
+        tier=Tier.COSTLY,
         least=1,
     ),
     _percent(
@@ -148,7 +162,7 @@ READINGS = (
         label="limit",
         least=30,
         most=200,
-        constant=True,
+        tier=Tier.CONSTANT,
     ),
     Reading(
         "fan_speed_ratio",
@@ -182,6 +196,7 @@ READINGS = (
         "Energy used since the driver was loaded.",
         _one(Call("nvmlDeviceGetTotalEnergyConsumption")),
         scale=0.001,
+        tier=Tier.COSTLY,
         needs="Volta or later",
     ),
     Reading(
@@ -200,7 +215,7 @@ READINGS = (
         scale=1e6,
         least=1,
         most=50_000,
-        constant=True,
+        tier=Tier.CONSTANT,
     ),
     Reading(
         "throttle_active",
@@ -231,6 +246,7 @@ READINGS = (
         },
         label="reason",
         scale=1e-9,
+        tier=Tier.COSTLY,
     ),
     Reading(
         "performance_state",
@@ -251,7 +267,7 @@ READINGS = (
         _one(Call("nvmlDeviceGetMaxPcieLinkGeneration")),
         least=1,
         most=10,
-        constant=True,
+        tier=Tier.CONSTANT,
     ),
     Reading(
         "pcie_link_width",
@@ -266,27 +282,31 @@ READINGS = (
         _one(Call("nvmlDeviceGetMaxPcieLinkWidth")),
         least=1,
         most=32,
-        constant=True,
+        tier=Tier.CONSTANT,
     ),
     Reading(
         "pcie_bytes_total",
-        "Bytes moved over PCIe, as the card sees them.",
-        {"tx": (Field("PCIE_COUNT_TX_BYTES"),), "rx": (Field("PCIE_COUNT_RX_BYTES"),)},
+        "Bytes moved over PCIe since NVML was started, as the card sees them. "
+        "Before Hopper, traffic above 4 GiB a second is undercounted.",
+        {"tx": (), "rx": ()},  # the child keeps these totals itself
         label="direction",
+        tier=Tier.COSTLY,
     ),
     Reading(
         "pcie_throughput_bytes_per_second",
-        "PCIe traffic over the last five seconds, as the card sees it.",
+        "PCIe traffic since the last reading, as the card sees it.",
         {"tx": (Gpm("PCIE_TX_PER_SEC"),), "rx": (Gpm("PCIE_RX_PER_SEC"),)},
         label="direction",
         scale=1 << 20,
         most=1 << 20,
+        tier=Tier.COSTLY,
         needs=_GPM,
     ),
     Reading(
         "pcie_replays_total",
         "PCIe packets that had to be sent again.",
         _one(Call("nvmlDeviceGetPcieReplayCounter")),
+        tier=Tier.COSTLY,
     ),
     Reading(
         "ecc_errors_total",
@@ -351,7 +371,7 @@ READINGS = (
         _one(Field("NVLINK_LINK_COUNT")),
         least=1,
         most=128,
-        constant=True,
+        tier=Tier.CONSTANT,
         needs=_NVLINK,
     ),
     Reading(
@@ -359,6 +379,7 @@ READINGS = (
         "NVLinks that are up.",
         _one(Call("nvmlDeviceGetNvLinkState", per_link=True)),
         most=128,
+        tier=Tier.COSTLY,
         needs=_NVLINK,
     ),
     Reading(
@@ -392,6 +413,7 @@ READINGS = (
             ),
         },
         label="type",
+        tier=Tier.COSTLY,
         needs=_NVLINK,
     ),
     Reading(
@@ -429,11 +451,13 @@ READINGS = (
         "1 when the card is in MIG mode.",
         Call("nvmlDeviceGetMigMode", pick=0),
         "MIG support",
+        Tier.COSTLY,
     ),
     _flag(
         "display_active",
         "1 when the card drives a display.",
         Call("nvmlDeviceGetDisplayActive"),
+        tier=Tier.COSTLY,
     ),
     _flag(
         "persistence_mode",

@@ -170,7 +170,8 @@ class Card:
         found = {
             f"{n} 0": int(self.throttled_seconds.get(b, 0) * 1e9) for n, b in throttled.items()
         }
-        found |= {"197 0": int(self.busy_seconds * 2e7), "198 0": int(self.busy_seconds * 9e7)}
+        for number, rate in (197, 2e7), (198, 9e7):
+            found[f"{number} 0"] = int(self.busy_seconds * rate) % (1 << 32)
         found["230 0"] = self.recovery_action
         if self.model.data_centre:
             kibibytes = int(self.busy_seconds * 4e7)

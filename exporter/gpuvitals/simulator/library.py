@@ -36,6 +36,12 @@ class _ReturnError(Exception):
     """Ends a call with this status."""
 
 
+class _FirstProcessInfo(ctypes.Structure):
+    """A row of the unversioned process lists."""
+
+    _fields_ = (("pid", ctypes.c_uint), ("usedGpuMemory", ctypes.c_ulonglong))
+
+
 def _address(handle: Any) -> int:
     return ctypes.cast(handle, ctypes.c_void_p).value or 0
 
@@ -82,7 +88,7 @@ class Library:
         if name in self._load("system").get("missing", ()):
             raise AttributeError(name)
         if "RunningProcesses" in name:
-            return partial(self._call, partial(self._list, name.partition("_")[0]))
+            return partial(self._call, partial(self._processes, name))
         special = vars(Library).get(f"_{name}")
         return partial(self._call, partial(special, self) if special else partial(self._any, name))
 
@@ -136,6 +142,11 @@ class Library:
             raise _ReturnError(INSUFFICIENT_SIZE)
         for row, values in zip(rows or (), found, strict=False):
             _fill(row, values)
+
+    def _processes(self, name: str, handle: Any, count: Any, rows: Any) -> None:
+        if rows and "_v" not in name:
+            rows = (_FirstProcessInfo * len(rows)).from_buffer(rows)
+        self._list(name.partition("_")[0], handle, count, rows)
 
     def _nvmlInitWithFlags(self, _flags: int) -> None:
         with (self._folder / "starts").open("a") as starts:

@@ -42,7 +42,7 @@ class Link:
         shared = os.memfd_create("gpuvitals-pulse")
         try:
             self._pulse = Pulse(shared)
-            self._pulse.beat(self._heard)
+            self._pulse.beat(self._heard, NO_CARD)
             arguments = msgspec.json.encode(orders).decode(), str(shared), str(os.getpid())
             self._process = subprocess.Popen(
                 [*(command or CHILD), *arguments],

@@ -6,6 +6,8 @@ They cost no system call, and they can still be read when the child is stuck or 
 import mmap
 import os
 import struct
+from collections.abc import Callable
+from functools import partial
 
 _LAYOUT = struct.Struct("di")
 NO_CARD = -1
@@ -17,9 +19,7 @@ class Pulse:
     def __init__(self, descriptor: int) -> None:
         os.ftruncate(descriptor, _LAYOUT.size)
         self._memory = mmap.mmap(descriptor, _LAYOUT.size)
-
-    def beat(self, at: float, card: int = NO_CARD) -> None:
-        _LAYOUT.pack_into(self._memory, 0, at, card)
+        self.beat: Callable[[float, int], None] = partial(_LAYOUT.pack_into, self._memory, 0)
 
     def read(self) -> tuple[float, int]:
         at, card = _LAYOUT.unpack_from(self._memory)

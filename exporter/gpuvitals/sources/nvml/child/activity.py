@@ -12,7 +12,7 @@ _ROWS = [
     (reading.key(label), reading, getattr(pynvml, f"NVML_GPM_METRIC_{sources[0].name}"))
     for reading in READINGS
     for label, sources in reading.sources.items()
-    if isinstance(sources[0], Gpm)
+    if sources and isinstance(sources[0], Gpm)
 ]
 
 
@@ -38,8 +38,12 @@ class Activity:
             for metric, (_, _, number) in zip(self._metrics, _ROWS, strict=True):
                 metric.metricId = number
 
+    @property
+    def supported(self) -> bool:
+        return len(self._samples) == 2
+
     def read(self) -> dict[str, float]:
-        if len(self._samples) < 2:
+        if not self.supported:
             return {}
         self._samples.reverse()
         had_earlier = self._primed

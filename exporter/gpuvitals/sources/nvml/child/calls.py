@@ -68,14 +68,19 @@ def attempt(function: str, *arguments: Any) -> Any:
         return Refusal(pynvml.NVML_ERROR_UNKNOWN)
 
 
+def check(function: str, status: int) -> None:
+    """Raise for an error that is about more than this call."""
+    if status == pynvml.NVML_ERROR_GPU_IS_LOST:
+        raise CardLostError
+    if status in FATAL:
+        raise NvmlDownError(FATAL[status], f"{function} gave {describe(status)}")
+
+
 def call(function: str, *arguments: Any) -> Any:
-    """Like `attempt`, but raises for an error that is about more than this call."""
+    """`attempt`, with `check` on a refusal."""
     result = attempt(function, *arguments)
     if type(result) is Refusal:
-        if result == pynvml.NVML_ERROR_GPU_IS_LOST:
-            raise CardLostError
-        if result in FATAL:
-            raise NvmlDownError(FATAL[result], f"{function} gave {describe(result)}")
+        check(function, result)
     return result
 
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import pynvml
 
 from gpuvitals.model.nvml import CardFacts, Instance, Memory, Readings
-from gpuvitals.model.readings import NVLINK_RATE, VGPU_LICENSED
+from gpuvitals.model.readings import VGPU_LICENSED, Tier
 from gpuvitals.model.text import clean
 from gpuvitals.sources.nvml.child.activity import Activity
 from gpuvitals.sources.nvml.child.calls import CardLostError, Refusal, call, value_or
-from gpuvitals.sources.nvml.child.memory import MemoryReader
+from gpuvitals.sources.nvml.child.memory import MemoryReader, Probe
 from gpuvitals.sources.nvml.child.table import Table
+from gpuvitals.sources.nvml.child.traffic import NvlinkRate, PcieBytes
 
-AFRESH_INTERVAL = 60.0
 _UTILIZATION_WINDOW = 5.0
 
 
@@ -54,34 +54,57 @@ class CardReader:
         self._memory = MemoryReader(handle, self.facts.uuid)
         self._instances: dict[str, _Instance] = {}  # by UUID
         self._pools = [self._memory]
-        self._afresh_due = 0.0
+        self._pcie = PcieBytes(handle, self._activity.supported)
+        self._nvlink = NvlinkRate()
+        self._rounds = 0
         self._licence: dict[str, float] = {}
-        self._nvlink: tuple[float, float] | None = None
+        self._costly: dict[str, float] = {}
+        self._costly_at = time.monotonic()
+        self._shown: tuple[Instance, ...] = ()
+        self._shares: dict[int, float] | None = None
+        self._shares_of: set[int] = set()
 
-    def read_memory(self, now: float, slack: float = 0.0) -> list[Memory]:
-        return [report for pool in self._pools if (report := pool.read(now, slack))]
+    def probes(self) -> list[Probe]:
+        return [pool.probe for pool in self._pools if pool.probe]
+
+    def read_memory(self, now: float, lists: bool) -> list[Memory]:
+        if lists and self._pcie.counting:
+            self._pcie.count()
+        return [report for pool in self._pools if (report := pool.read(now, lists))]
 
     def read_rest(self, now: float) -> list[Memory | Readings]:
-        """The slow tier. Memory follows it, so that a new instance has its figures at once."""
-        afresh = now >= self._afresh_due
-        if afresh:
-            self._afresh_due = now + AFRESH_INTERVAL
+        """One round of the slow tiers. Memory follows, so a new instance has its figures at once."""
+        reach = max(tier for tier in Tier if self._rounds % tier == 0)
+        if self._rounds == 1:
+            reach = Tier.COSTLY  # GPM has its first figures now
+        self._rounds += 1
+        if reach is Tier.CONSTANT:
             self._licence = self._read_licence()
             for pool in self._pools:
                 pool.forget_refusals()
-        values = self._table.read(afresh)
-        silent = values.keys() <= self._table.constants.keys()
-        if self._find_instances(bool(values.get("mig_enabled"))):
-            self._afresh_due = 0.0
-        memory = self.read_memory(now)
-        if silent and self._memory.failure == pynvml.NVML_ERROR_UNKNOWN:
+        values = self._table.read(reach)
+        if self._find_instances(bool(values.get("mig_enabled"))) and self._rounds > 1:
+            self._rounds, reach = 0, Tier.COSTLY  # what is supported has changed
+        memory = self.read_memory(now, lists=True)
+        if not self._table.values[Tier.CHEAP] and self._memory.failure == pynvml.NVML_ERROR_UNKNOWN:
             raise CardLostError(certain=False)
-        values |= self._activity.read() | self._licence | self._nvlink_rate(values, now)
-        instances = tuple(
-            Instance(each.id, uuid, each.profile, each.activity.read())
-            for uuid, each in self._instances.items()
+        if reach >= Tier.COSTLY:
+            self._shown = tuple(
+                Instance(each.id, uuid, each.profile, each.activity.read())
+                for uuid, each in self._instances.items()
+            )
+        pids = (
+            {each.pid for each in self._memory.last.holders or ()} if self._memory.last else set()
         )
-        return [Readings(self.facts.uuid, values, self._utilization(), instances), *memory]
+        if reach >= Tier.COSTLY or pids - self._shares_of:
+            self._shares, self._shares_of = self._utilization(pids), pids
+        if reach >= Tier.COSTLY:
+            self._costly = self._activity.read()
+            if self._activity.supported:
+                self._pcie.add_rates(self._costly, now - self._costly_at)
+            self._costly_at = now
+        values |= self._licence | self._costly | self._pcie.values | self._nvlink.read(values, now)
+        return [Readings(self.facts.uuid, values, self._shares, self._shown), *memory]
 
     def close(self) -> None:
         self._activity.close()
@@ -94,14 +117,6 @@ class CardReader:
             return {}
         features = found.gridLicensableFeatures[: found.licensableFeaturesCount]
         return {VGPU_LICENSED: float(any(feature.featureState for feature in features))}
-
-    def _nvlink_rate(self, values: dict[str, float], now: float) -> dict[str, float]:
-        sent, received = values.get("nvlink_bytes_total:tx"), values.get("nvlink_bytes_total:rx")
-        before = self._nvlink
-        self._nvlink = None if sent is None or received is None else (now, sent + received)
-        if before and self._nvlink and self._nvlink[1] >= before[1] and now > before[0]:
-            return {NVLINK_RATE: (self._nvlink[1] - before[1]) / (now - before[0])}
-        return {}
 
     def _mig_handles(self) -> dict[int, list[Any]]:
         """The compute instances of each GPU instance, which share its memory."""
@@ -132,9 +147,8 @@ class CardReader:
         self._pools = [self._memory, *(each.memory for each in self._instances.values())]
         return before.keys() != self._instances.keys()
 
-    def _utilization(self) -> dict[int, float] | None:
-        holders = self._memory.last.holders if self._memory.last else None
-        if not holders:
+    def _utilization(self, pids: set[int]) -> dict[int, float] | None:
+        if not pids:
             return None
         since = int((time.time() - _UTILIZATION_WINDOW) * 1e6)
         samples = call("nvmlDeviceGetProcessUtilization", self.handle, since)
@@ -146,5 +160,5 @@ class CardReader:
         shares = defaultdict(list)
         for sample in samples:
             shares[sample.pid].append(sample.smUtil)
-        found = {holder.pid: shares.get(holder.pid, [0]) for holder in holders}
+        found = {pid: shares.get(pid, [0]) for pid in pids}
         return {pid: sum(each) / len(each) / 100 for pid, each in found.items() if max(each) <= 100}

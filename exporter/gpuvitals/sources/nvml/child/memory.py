@@ -1,36 +1,80 @@
-"""The fast tier: the memory of a card or a MIG instance, and the processes that hold it."""
+"""The fast tier: the memory of a card or a MIG instance, and the processes that hold it.
+
+These calls are most of the daemon's cost, so they go straight to the library with buffers that
+are made once. pynvml would build a struct for each, and ask for each list twice.
+"""
 
 import ctypes
+import struct
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pynvml
 
 from gpuvitals.model.nvml import Holder, Memory
-from gpuvitals.sources.nvml.child.calls import LASTING, Refusal, call
+from gpuvitals.sources.nvml.child.calls import LASTING, check
 
 LIST_INTERVAL = 1.0
 _MOST_BYTES = 1 << 46
 _MOST_PIDS = 1 << 22
-_LISTS = ("Compute", "Graphics", "MPSCompute")
+_MOST_ROWS = 1 << 16
+_KINDS = ("Compute", "Graphics", "MPSCompute")
+
+_MEMORY_V2 = struct.Struct("IQQQQ")  # version, total, reserved, free, used
+_MEMORY_V1 = struct.Struct("QQQ")  # total, free, used
+_ROW, _FIRST_ROW = struct.Struct("IQ8x"), struct.Struct("IQ")  # pid, memory
+_ROW_ROOM = 32  # some 535 drivers write longer rows than they should
 
 _Figures = tuple[int | None, int | None, int | None]  # total, reserved, used
 _NO_FIGURES: _Figures = (None, None, None)
 
-
-class _FirstProcessInfo(ctypes.Structure):
-    """A row of the process lists before driver 460, which pynvml no longer offers."""
-
-    _fields_ = (("pid", ctypes.c_uint), ("usedGpuMemory", ctypes.c_ulonglong))
+# Makes the call, and has the answer in the buffer. It is news unless the status is 0 and the
+# buffer equals the bytes.
+Probe = tuple[Callable[[], int], bytearray, bytes]
 
 
-def _first_form(kind: str, handle: Any) -> Any:
-    function = getattr(pynvml.nvmlLib, f"nvmlDeviceGet{kind}RunningProcesses", None)
-    if function is None:
-        return Refusal(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-    count = ctypes.c_uint(1024)
-    rows = (_FirstProcessInfo * count.value)()
-    status = function(handle, ctypes.byref(count), rows)
-    return Refusal(status) if status else rows[: count.value]
+def _functions(*names: str) -> list[tuple[str, Any]]:
+    return [(name, found) for name in names if (found := getattr(pynvml.nvmlLib, name, None))]
+
+
+class _ListError(Exception):
+    """A list could not be read this time."""
+
+
+class _ProcessList:
+    """One of the three lists, in the newest form that the driver has."""
+
+    def __init__(self, kind: str) -> None:
+        self.graphics = kind == "Graphics"
+        name = f"nvmlDeviceGet{kind}RunningProcesses"
+        self._forms = _functions(f"{name}_v3", f"{name}_v2", name)
+        self._count = ctypes.c_uint()
+        self._reserve(64)
+
+    def _reserve(self, rows: int) -> None:
+        self._room = rows
+        self._bytes = bytearray(rows * _ROW_ROOM)
+        self._rows = (pynvml.c_nvmlProcessInfo_v2_t * rows).from_buffer(self._bytes)
+
+    def read(self, handle: Any) -> list[tuple[int, int]] | None:
+        """Each pid with its memory; None if the card has no such list."""
+        while self._forms:
+            name, function = self._forms[0]
+            self._count.value = self._room
+            status = function(handle, ctypes.byref(self._count), self._rows)
+            if not status:
+                row = _ROW if name[-3:-1] == "_v" else _FIRST_ROW
+                filled = min(self._count.value, self._room) * row.size
+                return list(row.iter_unpack(self._bytes[:filled]))
+            check(name, status)
+            if status == pynvml.NVML_ERROR_INSUFFICIENT_SIZE and self._room < _MOST_ROWS:
+                self._reserve(self._room * 4)
+            elif status in LASTING:
+                del self._forms[0]
+            else:
+                raise _ListError
+        return None
 
 
 class MemoryReader:
@@ -41,75 +85,82 @@ class MemoryReader:
         # Where the processes are listed: each compute instance of a GPU instance has its own
         # handle, and a card that is divided lists none itself.
         self.handles = [handle]
-        self.failure: int | None = None  # the error of the last reading of memory
+        self.failure = 0  # the status of the last reading of memory
         self.last: Memory | None = None
+        self.probe: Probe | None = None  # None while the memory cannot be read
         self._figures = _NO_FIGURES
-        self._lists_due = 0.0
+        self._rows: object = None
+        self._buffer = bytearray(_MEMORY_V2.size)
         self.forget_refusals()
 
     def forget_refusals(self) -> None:
-        self._memory_forms: list[tuple[int, ...]] = [(pynvml.nvmlMemory_v2,), ()]
-        self._list_forms = {kind: ["_v3", "_v2", ""] for kind in _LISTS}
+        self._lists = [_ProcessList(kind) for kind in _KINDS]
+        shapes = {
+            "nvmlDeviceGetMemoryInfo_v2": pynvml.c_nvmlMemory_v2_t,
+            "nvmlDeviceGetMemoryInfo": pynvml.c_nvmlMemory_t,
+        }
+        self._forms = [
+            (
+                name,
+                partial(each, self._handle, ctypes.byref(shapes[name].from_buffer(self._buffer))),
+            )
+            for name, each in _functions(*shapes)
+        ]
 
-    def read(self, now: float, slack: float = 0.0) -> Memory | None:
-        """`slack` is the time to the next call: lists that would be overdue by then are read."""
+    def read(self, now: float, lists: bool) -> Memory | None:
+        """The lists are read when the memory has changed, and whenever `lists` is set."""
         figures = self._read_figures()
-        if figures == self._figures and now + slack / 2 < self._lists_due:
+        changed, self._figures = figures != self._figures or not self.last, figures
+        if not (changed or lists):
             return None
-        changed, self._figures = figures != self._figures, figures
-        self._lists_due = now + LIST_INTERVAL
-        holders = self._read_holders(figures[0]) if self.handles else ()
-        if self.last is not None and not changed and holders == self.last.holders:
+        try:
+            rows = [(each.graphics, each.read(h)) for h in self.handles for each in self._lists]
+        except _ListError:
+            rows = [(False, None)]  # going by the other lists alone would end tasks that still run
+        if not changed and rows == self._rows:
             return None
-        self.last = Memory(now, self._uuid, self._instance, *figures, holders)
+        self._rows = rows
+        self.last = Memory(now, self._uuid, self._instance, *figures, _holders(rows, figures[0]))
         return self.last
 
     def _read_figures(self) -> _Figures:
-        while self._memory_forms:
-            versioned = self._memory_forms[0]
-            info = call("nvmlDeviceGetMemoryInfo", self._handle, *versioned)
-            if type(info) is not Refusal:
-                self.failure = None
-                total, used = info.total, info.used
-                reserved = info.reserved if versioned else None
-                plausible = used + (reserved or 0) <= total < _MOST_BYTES and total > 0
+        self.probe = None
+        while self._forms:
+            name, ask = self._forms[0]
+            _MEMORY_V2.pack_into(self._buffer, 0, pynvml.nvmlMemory_v2, 0, 0, 0, 0)
+            self.failure = ask()
+            if not self.failure:
+                self.probe = ask, self._buffer, bytes(self._buffer)
+                if name.endswith("_v2"):
+                    _, total, reserved, _, used = _MEMORY_V2.unpack(self._buffer)
+                else:
+                    reserved, (total, _, used) = None, _MEMORY_V1.unpack_from(self._buffer)
+                plausible = max(used, reserved or 0) <= total and 0 < total < _MOST_BYTES
                 return (total, reserved, used) if plausible else _NO_FIGURES
-            self.failure = info
-            if info not in LASTING:
+            check(name, self.failure)
+            if self.failure not in LASTING:
                 break
-            del self._memory_forms[0]
+            del self._forms[0]
         return _NO_FIGURES
 
-    def _read_list(self, kind: str, handle: Any) -> Any:
-        forms = self._list_forms[kind]
-        while forms:
-            if forms[0]:
-                rows = call(f"nvmlDeviceGet{kind}RunningProcesses{forms[0]}", handle)
-            else:
-                rows = _first_form(kind, handle)
-            if type(rows) is not Refusal or rows not in LASTING:
-                return rows
-            del forms[0]
-        return None
 
-    def _read_holders(self, total: int | None) -> tuple[Holder, ...] | None:
-        lists = [(kind, self._read_list(kind, each)) for each in self.handles for kind in _LISTS]
-        if any(type(rows) is Refusal for _, rows in lists):
-            return None  # going by the other lists alone would end tasks that still run
-        if all(rows is None for _, rows in lists):
-            return None
-        found: dict[int, Holder] = {}
-        for kind, rows in lists:
-            for row in rows or ():
-                if not 0 < row.pid <= _MOST_PIDS:
-                    continue
-                seen = found.get(row.pid) or Holder(row.pid, None, compute=False)
-                sizes = (row.usedGpuMemory, seen.memory_bytes)
-                believed = [n for n in sizes if n is not None and n <= (total or _MOST_BYTES)]
-                found[row.pid] = Holder(
-                    row.pid,
-                    max(believed, default=None),
-                    graphics=seen.graphics or kind == "Graphics",
-                    compute=seen.compute or kind != "Graphics",
-                )
-        return tuple(found[pid] for pid in sorted(found))
+def _holders(
+    lists: list[tuple[bool, list[tuple[int, int]] | None]], total: int | None
+) -> tuple[Holder, ...] | None:
+    """Each process once, whichever lists it is in."""
+    if lists and all(rows is None for _, rows in lists):
+        return None
+    found: dict[int, Holder] = {}
+    for graphics, rows in lists:
+        for pid, held in rows or ():
+            if not 0 < pid <= _MOST_PIDS:
+                continue
+            seen = found.get(pid) or Holder(pid, None, compute=False)
+            believed = held <= (total or _MOST_BYTES)
+            found[pid] = Holder(
+                pid,
+                max(held, seen.memory_bytes or 0) if believed else seen.memory_bytes,
+                graphics=seen.graphics or graphics,
+                compute=seen.compute or not graphics,
+            )
+    return tuple(found[pid] for pid in sorted(found))

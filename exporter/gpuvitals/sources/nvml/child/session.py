@@ -21,8 +21,9 @@ from gpuvitals.sources.nvml.child.calls import (
     value_or,
 )
 from gpuvitals.sources.nvml.child.card import CardReader
+from gpuvitals.sources.nvml.child.memory import LIST_INTERVAL
 from gpuvitals.sources.nvml.child.xids import XidWatch
-from gpuvitals.sources.nvml.pulse import Pulse
+from gpuvitals.sources.nvml.pulse import NO_CARD, Pulse
 
 BATCH_INTERVAL = 0.25
 _SECOND_ROUND = 0.2  # GPM needs two samples, at least 100 ms apart
@@ -85,36 +86,65 @@ class Session:
         if not self._cards:
             raise NvmlDownError("error", "NVML reaches none of its cards")
         self._send([self._started()])
-        self._each_card(slow=True)
+        self._each_card(slow=True, lists=True)
         self._flush()
         if not self._orders.once:
             self._poll()
 
     def _poll(self) -> None:
         interval = self._orders.memory_interval
+        early = min(interval, _SECOND_ROUND) / 2  # what falls due this soon saves a wake-up now
         now = time.monotonic()
-        fast_due, slow_due, batch_due = now + interval, now + _SECOND_ROUND, now
+        tick, slow_due, lists_due = now + interval, now + _SECOND_ROUND, now + LIST_INTERVAL
+        batch_due = now
         while True:
-            wake = min(fast_due, slow_due, batch_due if self._pending else slow_due)
-            self._pulse.beat(wake)
-            time.sleep(max(0.0, wake - time.monotonic()))
+            due = min(slow_due, lists_due)
+            if self._pending:
+                due = min(due, batch_due)
+            else:
+                tick = self._watch(tick, due - early)
+            self._sleep_until(min(tick, due + early))
             now = time.monotonic()
-            # A slow round that is nearly due takes the place of a fast one, saving a wake-up.
-            slow = now + min(interval, _SECOND_ROUND / 2) >= slow_due
+            slow, lists = now + early >= slow_due, now + early >= lists_due
             if slow:
                 slow_due = now + self._orders.slow_interval
                 if self._open_cards():
                     self._pending.append(self._started())
-            if slow or now >= fast_due:
-                self._each_card(slow)
-            if now >= fast_due:
-                fast_due = max(fast_due + interval, now + interval / 2)
-            if self._pending and (slow or self._urgent or now >= batch_due):
+            if slow or lists:
+                lists_due = now + LIST_INTERVAL - early
+            self._each_card(slow, lists)
+            if now >= tick:
+                tick = max(tick + interval, now + interval / 2)
+            if self._pending and (slow or self._urgent or now + early >= batch_due):
                 self._flush()
                 batch_due = now + BATCH_INTERVAL
 
+    def _sleep_until(self, wake: float) -> None:
+        self._pulse.beat(wake, NO_CARD)
+        time.sleep(max(0.0, wake - time.monotonic()))
+
+    def _watch(self, tick: float, until: float) -> float:
+        """Sample memory at each tick before `until`, and return the first that has more to do.
+
+        Each step here runs with cold caches, and is a measurable part of the daemon's cost.
+        """
+        probes = [(index, *probe) for index, card in self._cards.items() for probe in card.probes()]
+        beat, clock, sleep = self._pulse.beat, time.monotonic, time.sleep
+        interval = self._orders.memory_interval
+        while tick < until:
+            beat(tick, NO_CARD)
+            if (wait := tick - clock()) < 0:
+                break
+            sleep(wait)
+            for index, ask, answer, last in probes:
+                beat(tick, index)
+                if ask() or answer != last:
+                    return tick
+            tick += interval
+        return tick
+
     def _flush(self) -> None:
-        self._pulse.beat(time.monotonic())
+        self._pulse.beat(time.monotonic(), NO_CARD)
         self._send(self._pending)
         self._pending, self._urgent = [], False
 
@@ -138,7 +168,7 @@ class Session:
                 continue
             if self._xids:
                 self._xids.add(handle, card.facts.uuid)
-        self._pulse.beat(time.monotonic())
+        self._pulse.beat(time.monotonic(), NO_CARD)
         return len(self._cards) > before
 
     def _facts(self, card: CardReader) -> CardFacts:
@@ -167,17 +197,13 @@ class Session:
             lost=tuple(i for i in self._wanted if i not in self._cards and i not in self._hidden),
         )
 
-    def _each_card(self, slow: bool) -> None:
+    def _each_card(self, slow: bool, lists: bool) -> None:
         lost, certain = [], False
         for index, card in list(self._cards.items()):
             now = time.monotonic()
             self._pulse.beat(now, index)
             try:
-                reports = (
-                    card.read_rest(now)
-                    if slow
-                    else card.read_memory(now, self._orders.memory_interval)
-                )
+                reports = card.read_rest(now) if slow else card.read_memory(now, lists)
             except CardLostError as error:
                 self._cards.pop(index).close()
                 lost.append(Lost(card.facts.uuid))

@@ -5,7 +5,7 @@ from typing import Any
 
 import pynvml
 
-from gpuvitals.model.readings import READINGS, Call, Field, Gpm, Reading, Source
+from gpuvitals.model.readings import READINGS, Call, Field, Gpm, Reading, Source, Tier
 from gpuvitals.sources.nvml.child.calls import LASTING, Refusal, call
 
 _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by valueType
@@ -18,7 +18,7 @@ _ROWS: list[_Row] = [
     (reading.key(label), reading, sources)
     for reading in READINGS
     for label, sources in reading.sources.items()
-    if not isinstance(sources[0], Gpm)
+    if sources and not isinstance(sources[0], Gpm)
 ]
 
 
@@ -35,23 +35,34 @@ def _total(parts: list[Any]) -> Any:
     return sum(answered) if answered else _UNSUPPORTED
 
 
+def field_value(answer: Any) -> Any:
+    """The number in one of NVML's field values, or a Refusal."""
+    if status := answer.nvmlReturn:
+        return Refusal(status)
+    kind = answer.valueType
+    return getattr(answer.value, _MEMBERS[kind]) if kind < len(_MEMBERS) else _IMPLAUSIBLE
+
+
 class Table:
     """Remembers which source answers for each row, so that a round asks nothing in vain."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        self._rows: list[_Row] = []
-        self.constants: dict[str, float] = {}
+        self._rows: dict[Tier, list[_Row]] = {}
+        self.values: dict[Tier, dict[str, float]] = {tier: {} for tier in Tier}
         self._results: dict[tuple[str, tuple[int, ...]], Any] = {}
 
-    def read(self, afresh: bool) -> dict[str, float]:
-        """Read every row. `afresh` also reads the constants, and retries what was unsupported."""
+    def read(self, reach: Tier) -> dict[str, float]:
+        """Read the tiers up to `reach`. The last one also retries what was unsupported."""
         self._results.clear()
-        if afresh:
-            self.constants = self._read([row for row in _ROWS if row[1].constant])[0]
-            self._rows = [row for row in _ROWS if not row[1].constant]
-        values, self._rows = self._read(self._rows)
-        return self.constants | values
+        if reach is Tier.CONSTANT:
+            self._rows = {tier: [row for row in _ROWS if row[1].tier is tier] for tier in Tier}
+        values: dict[str, float] = {}
+        for tier in reversed(Tier):
+            if tier <= reach:
+                self.values[tier], self._rows[tier] = self._read(self._rows[tier])
+            values |= self.values[tier]
+        return values
 
     def _read(self, rows: list[_Row]) -> tuple[dict[str, float], list[_Row]]:
         """The rows' values, and the rows with the sources that are worth asking again."""
@@ -74,7 +85,7 @@ class Table:
         return values, kept
 
     def _links(self) -> range:
-        return range(int(self.constants.get("nvlink_links", 0)))
+        return range(int(self.values[Tier.CONSTANT].get("nvlink_links", 0)))
 
     def _scopes(self, field: Field) -> list[tuple[int, int]]:
         number = getattr(pynvml, f"NVML_FI_DEV_{field.name}", None)
@@ -87,16 +98,7 @@ class Table:
         answers = call("nvmlDeviceGetFieldValues", self._handle, wanted) if wanted else []
         if type(answers) is Refusal:
             return dict.fromkeys(wanted, answers)
-        return {
-            each: self._field_value(answer) for each, answer in zip(wanted, answers, strict=True)
-        }
-
-    @staticmethod
-    def _field_value(answer: Any) -> Any:
-        if status := answer.nvmlReturn:
-            return Refusal(status)
-        kind = answer.valueType
-        return getattr(answer.value, _MEMBERS[kind]) if kind < len(_MEMBERS) else _IMPLAUSIBLE
+        return {each: field_value(answer) for each, answer in zip(wanted, answers, strict=True)}
 
     def _raw(self, source: Source, fields: dict[tuple[int, int], Any]) -> Any:
         if isinstance(source, Field):
