@@ -64,7 +64,7 @@ groups:
           runbook_url: docs/runbook.md#gpuneedsreset
 
       - alert: GpuLost
-        expr: last_over_time(gpuvitals_gpu_up[5m]) == 0 unless on (job, instance) gpuvitals_nvml_state{state="paused"} == 1
+        expr: last_over_time(gpuvitals_gpu_up[2m]) == 0 unless on (job, instance) gpuvitals_nvml_state{state="paused"} == 1
         for: 1m
         labels:
           severity: critical
@@ -159,7 +159,7 @@ groups:
         expr: |
           group by (job, instance) (max_over_time(gpuvitals_nvml_state{state=~"no_library|no_driver|no_cards"}[5m]) == 1)
           unless last_over_time(instance:gpuvitals_cards:count[6h])
-          unless on (job, instance) last_over_time(gpuvitals_check_failed{check="kernel_module"}[5m]) == 1
+          unless on (job, instance) last_over_time(gpuvitals_check_failed{check="gpu_present"}[5m]) == 0
 
       - alert: GpuDriverMismatch
         expr: |
@@ -177,7 +177,7 @@ groups:
 
       - alert: GpuNvmlDown
         expr: |
-          last_over_time(gpuvitals_nvml_up[1m]) == 0
+          last_over_time(gpuvitals_nvml_up[2m]) == 0
           unless on (job, instance) (
             last_over_time(gpuvitals_nvml_state{state="paused"}[5m]) == 1
             or last_over_time(gpuvitals_driver_mismatch[5m]) == 1
@@ -203,9 +203,7 @@ groups:
           runbook_url: docs/runbook.md#gpunvmlhangs
 
       - alert: GpuRebootWillBreakDriver
-        expr: |
-          last_over_time(gpuvitals_check_failed{check="reboot_pending"}[5m]) == 1
-          or last_over_time(gpuvitals_check_warning{check="reboot_pending"}[5m]) == 1
+        expr: last_over_time(gpuvitals_check_warning{check="reboot_pending"}[5m]) == 1
         for: 15m
         labels:
           severity: warning

@@ -1,0 +1,188 @@
+"""Fleet: what needs action, then capacity, waste and drivers.
+
+No panel grows with the fleet: graphs read the recording rules, and tables are capped.
+"""
+
+from grafana_foundation_sdk.builders.dashboard import Dashboard
+
+from dashboards.board import Section, chosen, dashboard, variable
+from dashboards.panels import Column, figure, graph, table
+from dashboards.tasks import ON
+
+JOB = chosen("job")
+
+
+def _total(series: str) -> str:
+    return f"sum({series}{{{JOB}}})"
+
+
+CARDS = _total("job_name:gpuvitals_cards:count")
+FREE = _total("job:gpuvitals_free_cards:count")
+BUSY = _total("job:gpuvitals_busy_cards:count")
+USED = _total("job:gpuvitals_memory_used_bytes:sum")
+MEMORY = _total("job:gpuvitals_memory_total_bytes:sum")
+POWER = _total("job:gpuvitals_power_watts:sum")
+
+
+def _action() -> Section:
+    verdicts = f'job_action:gpuvitals_cards:count{{{JOB}, action!="none"}}'
+    alerts = f'ALERTS{{{JOB}, alertname=~"Gpu.*", alertstate="firing"'
+    severity = " or ".join(
+        f'{alerts}, severity="{name}"}} * {rank}'
+        for rank, name in enumerate(("info", "warning", "critical"), 1)
+    )
+    words = {"3": ("critical", "red"), "2": ("warning", "orange"), "1": ("info", "blue")}
+    alarms = [
+        ("Cards that need action", "A reset, a reboot or an inspection.", f"sum({verdicts})"),
+        ("Lost cards", "Cards that no longer answer.", f"sum(1 - gpuvitals_gpu_up{{{JOB}}})"),
+        (
+            "Driver mismatches",
+            "Machines on which a new GPU program would fail on versions.",
+            _total("gpuvitals_driver_mismatch"),
+        ),
+        (
+            "Drivers not answering",
+            "Machines whose NVML hangs, fails or is refused.",
+            f'sum(gpuvitals_nvml_state{{{JOB}, state=~"hung|error|no_permission|no_driver"}})',
+        ),
+        (
+            "Kernel logs unread",
+            "Machines on which faults may go unseen.",
+            f"sum(1 - gpuvitals_kernel_log_up{{{JOB}}})",
+        ),
+        (
+            "Machines not answering",
+            "Targets whose last scrape failed.",
+            f"sum(1 - instance:gpuvitals:up{{{JOB}}})",
+        ),
+    ]
+    return "Needs action", [
+        *(figure(*alarm, alarm=True) for alarm in alarms),
+        table(
+            "Cards to act on",
+            "Each card with a verdict, and the reasons for it. At most 100 rows.",
+            ["instance", "gpu", "action", "reason"],
+            [
+                Column(
+                    "",
+                    f"gpuvitals_gpu_action_reason{{{JOB}}} * ignoring (reason, action) "
+                    f'group_left (action) (gpuvitals_gpu_action{{{JOB}, action!="none"}} == 1)',
+                )
+            ],
+            empty="No card needs anything",
+        ),
+        table(
+            "Alerts",
+            "The 100 most severe of the alerts that fire, inhibited ones too.",
+            ["alertname", "instance", "gpu", "task"],
+            [Column("Severity", severity, words=words)],
+            empty="No alert fires",
+        ),
+    ]
+
+
+def _capacity() -> Section:
+    return "Capacity", [
+        figure("Machines", "Machines that answer.", _total("instance:gpuvitals:up")),
+        figure("Cards", "Cards on the machines that answer.", CARDS),
+        figure("Busy cards", "Cards at 2 % utilisation or more.", BUSY),
+        figure("Free cards", "Cards with no verdict and under 256 MiB in use.", FREE),
+        figure("Memory in use", "Share of all cards' memory.", f"{USED} / {MEMORY}", "percentunit"),
+        figure("Power", "Drawn by all cards.", POWER, "watt"),
+        graph(
+            "Cards over time",
+            "A card that is neither busy nor free holds memory and does no work, or has a verdict.",
+            "none",
+            {"busy": BUSY, "free": FREE},
+            limits={"all": CARDS},
+        ),
+        graph(
+            "Memory over time",
+            "All cards, summed.",
+            "bytes",
+            {"used": USED},
+            limits={"all": MEMORY},
+        ),
+        graph("Power over time", "All cards, summed.", "watt", {"power": POWER}),
+        table(
+            "Machines with the most free memory",
+            "The first 100. The Machine dashboard lists them all.",
+            ["instance"],
+            [
+                Column(
+                    "Free",
+                    f"gpuvitals_memory_total_bytes{{{JOB}}} - gpuvitals_memory_used_bytes{{{JOB}}}",
+                    "bytes",
+                    combine="sum",
+                ),
+                Column("Cards", f"instance:gpuvitals_cards:count{{{JOB}}}"),
+                Column(
+                    "Utilisation",
+                    f"gpuvitals_utilization_ratio{{{JOB}}}",
+                    "percentunit",
+                    combine="avg",
+                ),
+                Column("Hottest card", f"gpuvitals_temperature_celsius{{{JOB}}}", "celsius"),
+            ],
+            width=16,
+        ),
+        table(
+            "Models",
+            "Cards of each model.",
+            ["name"],
+            [Column("Cards", f"job_name:gpuvitals_cards:count{{{JOB}}}", combine="sum")],
+            width=8,
+        ),
+    ]
+
+
+def _waste() -> Section:
+    held = (
+        f"gpuvitals_task_memory_bytes{{{JOB}}} * {ON} "
+        f"group_right () task:gpuvitals_idle_holder:info{{{JOB}}}"
+    )
+    return "Waste", [
+        graph(
+            "Memory held on idle cards",
+            "Memory in use on cards that have done no work for five minutes.",
+            "bytes",
+            {"held": _total("job:gpuvitals_idle_memory_bytes:sum")},
+        ).height(9),
+        table(
+            "Tasks that hold idle cards",
+            "The 100 that hold the most on cards that have done no work for five minutes.",
+            ["instance", "task", "user", "namespace"],
+            [Column("Held", held, "bytes", combine="sum")],
+            empty="No task holds an idle card",
+            width=16,
+        ),
+    ]
+
+
+def _drivers() -> Section:
+    return "Drivers", [
+        table(
+            "Driver versions",
+            "Machines by loaded module and installed library. Where they differ, programs fail.",
+            ["module_version", "library_version", "cuda_version"],
+            [Column("Machines", f"gpuvitals_driver_info{{{JOB}}}", combine="count")],
+            width=16,
+        ),
+        table(
+            "gpuvitals versions",
+            "Machines by the version of gpuvitals that they run.",
+            ["version"],
+            [Column("Machines", f"gpuvitals_build_info{{{JOB}}}", combine="count")],
+            width=8,
+        ),
+    ]
+
+
+def build() -> Dashboard:
+    return dashboard(
+        "Fleet",
+        "What needs action, then capacity, waste and driver versions.",
+        "6h",
+        [variable("job", "Job", "instance:gpuvitals:up")],
+        [_action(), _capacity(), _waste(), _drivers()],
+    )

@@ -1,0 +1,78 @@
+"""The rules and Alertmanager's settings, without a daemon."""
+
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from gpuvitals.outputs.metrics import cards, events, machine, tasks
+from gpuvitals.outputs.metrics.exposition import Family
+from tests.support.grafana import dashboards
+from tests.support.programs import REPOSITORY, need
+from tests.support.prometheus import RULES, SHIPPED
+
+ALL_RULES = [r for group in yaml.safe_load(RULES.read_text())["groups"] for r in group["rules"]]
+ALERTS = {rule["alert"]: rule for rule in ALL_RULES if "alert" in rule}
+CASE_FILES = sorted((SHIPPED / "tests").glob("*.yml"))
+CASES = [case for file in CASE_FILES for case in yaml.safe_load(file.read_text())["tests"]]
+
+
+def succeeds(program, *arguments):
+    done = subprocess.run([need(program), *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("file", CASE_FILES, ids=lambda file: file.stem)
+def test_the_rules_pass_their_cases(file):
+    succeeds("promtool", "test", "rules", file)
+
+
+def test_the_example_configurations_load():
+    succeeds("promtool", "check", "config", "--lint-fatal", SHIPPED / "prometheus.yml")
+    succeeds("amtool", "check-config", SHIPPED / "alertmanager.yml")
+
+
+@pytest.mark.parametrize("name", ALERTS)
+def test_an_alert_has_cases_that_fire_resolve_and_nearly_miss(name):
+    stories = {
+        case["name"]: "".join(
+            "F" if check.get("exp_alerts") else "-"
+            for check in case["alert_rule_test"]
+            if check["alertname"] == name
+        )
+        for case in CASES
+    }
+    assert any("F-" in story for story in stories.values())
+    assert any(set(s) == {"-"} for title, s in stories.items() if title.startswith("near miss"))
+
+
+@pytest.mark.parametrize("name", ALERTS)
+def test_an_alert_names_its_machine_and_is_documented(name):
+    notes = ALERTS[name]["annotations"]
+    assert "$labels.instance" in notes["summary"]
+    assert notes["runbook_url"] == f"docs/runbook.md#{name.lower()}"
+    assert f"\n## {name}\n" in (REPOSITORY / "docs" / "runbook.md").read_text()
+    row = f"| [{name}](runbook.md#{name.lower()}) | {ALERTS[name]['labels']['severity']} |"
+    assert row in (REPOSITORY / "docs" / "alerts.md").read_text()
+
+
+def test_alertmanager_names_only_alerts_that_exist():
+    named = set(re.findall(r"\bGpu\w+\b(?!\.\*)", (SHIPPED / "alertmanager.yml").read_text()))
+    assert named
+    assert named <= set(ALERTS)
+
+
+def test_rules_and_dashboards_read_only_metrics_that_exist():
+    """The cases feed the rules by name, so they would pass after a metric was renamed."""
+    declared = [
+        family
+        for module in (cards, events, machine, tasks)
+        for value in vars(module).values()
+        for family in (value.values() if isinstance(value, dict) else [value])
+    ]
+    known = {family.name for family in declared if isinstance(family, Family)}
+    known |= {rule["record"] for rule in ALL_RULES if "record" in rule}
+    read = set(re.findall(r"\w+:gpuvitals[\w:]+|gpuvitals_\w+", f"{ALL_RULES} {dashboards()}"))
+    assert read
+    assert read <= known

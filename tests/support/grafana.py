@@ -1,0 +1,71 @@
+"""Send a dashboard's queries to Prometheus as Grafana's data source would."""
+
+import json
+import re
+import time
+from dataclasses import dataclass, field
+
+from tests.support.programs import REPOSITORY
+from tests.support.prometheus import Prometheus
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::(\w+))?\}|\$(\w+)")
+
+
+def dashboards():
+    """The committed dashboards, by name."""
+    files = sorted((REPOSITORY / "dashboards").glob("*.json"))
+    return {file.stem: json.loads(file.read_text()) for file in files}
+
+
+def panels(dashboard):
+    return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
+
+
+@dataclass(frozen=True)
+class View:
+    """A dashboard as someone has set it. A variable with no choice is on All."""
+
+    server: Prometheus
+    dashboard: dict
+    seconds: int
+    step: int
+    choices: dict = field(default_factory=dict)
+
+    def fill(self, text):
+        """Replace the variables in a query. One that the dashboard lacks is a KeyError."""
+        values = {
+            "__range": f"{self.seconds}s",
+            "__range_s": str(self.seconds),
+            "__interval": f"{self.step}s",
+            "__interval_ms": str(self.step * 1000),
+            "__rate_interval": f"{self.step * 4}s",
+        }
+        for variable in self.dashboard["templating"]["list"]:
+            values[variable["name"]] = variable.get("allValue")
+
+        def value(match):
+            name = match[1] or match[3]
+            if name not in self.choices:
+                return values[name]
+            if match[2] == "regex":
+                return re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", self.choices[name])
+            return self.choices[name]
+
+        return _VARIABLE.sub(value, text)
+
+    def _span(self):
+        end = time.time()
+        return {"start": end - self.seconds, "end": end}
+
+    def run(self, target):
+        """The series of one query of a panel or an annotation."""
+        query = self.fill(target["expr"])
+        if target.get("instant"):
+            return self.server.query(query)
+        return self.server.api("query_range", query=query, step=self.step, **self._span())["result"]
+
+    def options(self, variable):
+        """The values that a query variable offers."""
+        series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        match = {"match[]": self.fill(series)}
+        return self.server.api(f"label/{label}/values", **match, **self._span())
