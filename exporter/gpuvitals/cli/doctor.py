@@ -27,7 +27,7 @@ from gpuvitals.model.host import Finding
 from gpuvitals.simulator.layout import child_command
 from gpuvitals.sources.host.gather import gather
 from gpuvitals.sources.host.program import running_process, this_shell
-from gpuvitals.sources.kernel.live import boot_events
+from gpuvitals.sources.kernel.live import boot_log
 from gpuvitals.sources.nvml.survey import survey
 
 _LOG_SECONDS = 10.0
@@ -69,14 +69,15 @@ def command(as_json: bool, pid: int | None, **flags: Any) -> int:
     catalogue = Catalogue(parse_overrides(flags["xid_action"]))
     child = child_command(flags["simulation"]) if flags["simulation"] else None
     with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(boot_events, paths, _LOG_SECONDS)
+        reading = pool.submit(boot_log, paths, _LOG_SECONDS)
         # NVML goes before the files, since starting it may load the module and make its nodes.
         nvml = survey(paths, flags["nvml_timeout"], child)
         facts = gather(paths, nvml, subject)
     needs = Needs(flags["require_compute"], flags["require_cuda"])
     try:
-        events = [catalogue.explain(event) for event in reading.result()]
-        case = Case(facts, nvml, events, needs=needs)
+        log = reading.result()
+        events = [catalogue.explain(event) for event in log.events]
+        case = Case(facts, nvml, events, module_loads=log.module_loads, needs=needs)
     except UserError as error:
         case = Case(facts, nvml, log_error=f"{error}.", needs=needs)
     findings = run_checks(case)
@@ -105,4 +106,4 @@ def _conclusion(findings: Sequence[Finding]) -> str:
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
     if counts["fail"]:
         return f"Start with {findings[0].check} ({tally})."
-    return f"Nothing was found that stops CUDA from working ({tally})."
+    return f"No check failed ({tally})."

@@ -115,7 +115,8 @@ def _mismatch(case: Case) -> Result:
     facts, driver = case.facts, case.driver
     found = next(c for c in (facts.cuda, facts.nvml) if c and c[0].path == driver.library_path)
     library, module = found[0], facts.module_version
-    detail = f"The loaded module is {module}, but {library.path} is {library.version}."
+    origin = ", which LD_LIBRARY_PATH leads to," if library.by_variable else ""
+    detail = f"The loaded module is {module}, but {library.path}{origin} is {library.version}."
     on_disk = {kernel.release: kernel.module_version for kernel in facts.boot.kernels}
     running = on_disk.get(facts.boot.release)
     at_boot = facts.boot.kernels[-1].module_version if facts.boot.kernels else None

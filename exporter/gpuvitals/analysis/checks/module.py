@@ -112,7 +112,7 @@ def _why_not_loaded(case: Case) -> tuple[str, str]:
     if boot.blacklisted_in:
         return (
             f"It is blacklisted in {boot.blacklisted_in}.{meanwhile}",
-            f"Remove that entry.\n{commands.rebuild_initramfs(boot)}",
+            f"Remove that entry from {boot.blacklisted_in}.\n{commands.rebuild_initramfs(boot)}",
         )
     if boot.secure_boot or case.logged("module_rejected"):
         return (
@@ -156,6 +156,8 @@ def reboot_pending(case: Case) -> Result:
     Never a failure, since CUDA works until then.
     """
     facts, boot = case.facts, case.facts.boot
+    if facts.wsl:
+        return Result("skipped", _WINDOWS)
     if not any(kernel.module_path for kernel in boot.kernels):
         return Result("skipped", "No nvidia module is in sight under /lib/modules.")
     newest = boot.kernels[-1]

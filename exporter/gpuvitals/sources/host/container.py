@@ -64,8 +64,11 @@ def restart_would_help(paths: Paths) -> str:
     if sees_host and (hosts is None or hosts.version != module):
         return ""
 
-    own = Loader(Paths(rootfs=own_root), os.environ.get("LD_LIBRARY_PATH", "")).find(NVML)
+    loader = Loader(Paths(rootfs=own_root), os.environ.get("LD_LIBRARY_PATH", ""), confined=True)
+    own = loader.find(NVML)
     if own and own.version and own.version != module:
+        if any(library.version == module for library in loader.candidates(NVML)):
+            return ""  # the right one is shadowed, and would be again
         # Unseen, the host may be the one with libraries ahead of its module.
         stale = sees_host or release(own.version) < release(module)
         return f"this container has library {own.version}, the host {module}" if stale else ""

@@ -86,9 +86,7 @@ def _flavour(release: str) -> list[str]:
 
 def _numbers(release: str) -> list[int]:
     # Up to the first word, since the 9 of el9_4 is no part of the kernel's own number.
-    return [int(n) for n in re.findall(r"\d+", re.split(r"[a-z]", release)[0])] + [
-        *map(int, re.findall(r"(?:arch|rc)(\d+)", release))
-    ]
+    return [int(number) for number in re.findall(r"\d+", re.split(r"[a-z]", release)[0])]
 
 
 def _kernel(root: Path, base: str, release: str) -> Kernel:

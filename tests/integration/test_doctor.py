@@ -1,0 +1,131 @@
+"""The command as people run it, and the readers against the programs that write their files."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from gpuvitals.model.facts import CUDA
+from gpuvitals.model.host import Paths
+from gpuvitals.simulator.host import KERNEL, Host
+from gpuvitals.sources.host import ldcache
+from gpuvitals.sources.host.loader import Loader
+from gpuvitals.sources.host.program import VARIABLES, running_process
+from tests.support.doctor import NEWER, Patient, only
+from tests.support.programs import gpuvitals, need, running, wait_for
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    for name in VARIABLES:
+        if name != "LD_LIBRARY_PATH":  # the interpreter itself may need it
+            monkeypatch.delenv(name, raising=False)
+    return Patient(tmp_path)
+
+
+def doctor(machine, *arguments, **variables):
+    return gpuvitals("doctor", "--simulation", machine.folder, *arguments, env=variables)
+
+
+def statuses(result):
+    return {each["check"]: each["status"] for each in json.loads(result.stdout)["findings"]}
+
+
+def test_a_healthy_machine_exits_0(machine):
+    result = doctor(machine, "--json", "--require-compute", "9", "--require-cuda", "13.0.2")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert set(statuses(result).values()) == {"ok", "skipped"}
+    assert set(json.loads(result.stdout)["findings"][0]) == {"check", "status", "detail", "fix"}
+
+
+def test_the_cause_comes_first_and_commands_are_whole(machine):
+    machine.upgrade_libraries(NEWER)
+    result = doctor(machine, COLUMNS="30")
+    assert result.returncode == 1
+    assert result.stdout.startswith("fail     driver_mismatch: ")
+    assert (
+        "sudo modprobe -r nvidia_uvm nvidia && sudo modprobe -a nvidia nvidia_uvm\n"
+        in result.stdout
+    )
+    assert "\x1b" not in result.stdout
+
+
+def test_a_warning_exits_0(machine):
+    machine.host.remove("etc/OpenCL")
+    result = doctor(machine, "--json")
+    assert (result.returncode, statuses(result)["opencl"]) == (0, "warn")
+
+
+@pytest.mark.parametrize("trouble", ["hang", "crash"])
+def test_it_works_when_nvml_does_not(machine, trouble):
+    machine.answer({"nvmlInitWithFlags": trouble})
+    result = doctor(machine, "--json", "--nvml.timeout", "2s", CUDA_VISIBLE_DEVICES="all")
+    found = statuses(result)
+    assert (result.returncode, found["visible_devices"], found["nvml"]) == (1, "fail", "warn")
+
+
+def test_an_unreadable_log_is_skipped(machine):
+    machine.host.remove("kmsg")
+    result = doctor(machine, "--json")
+    assert (result.returncode, statuses(result)["kernel_log"]) == (0, "skipped")
+
+
+def test_pid_replaces_the_shells_environment(machine):
+    machine.add_process(70, environ=["CUDA_VISIBLE_DEVICES=0"])
+    assert doctor(machine, "--pid", "70", CUDA_VISIBLE_DEVICES="all").returncode == 0
+
+
+@pytest.mark.parametrize(
+    "arguments", [("--pid", "71"), ("--require-compute", "75"), ("--require-cuda", "twelve")]
+)
+def test_bad_input_is_one_line(machine, arguments):
+    result = doctor(machine, *arguments)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert arguments[1] in result.stderr
+
+
+def test_a_real_process(tmp_path):
+    environment = {"CUDA_VISIBLE_DEVICES": "1,0", "PASSWORD": "hunter2"}
+    with running([need("sleep"), "60"], tmp_path / "log", env=environment) as process:
+        subject = wait_for(
+            lambda: (found := running_process(Paths(), process.pid)).variables and found
+        )
+    assert subject.variables == {"CUDA_VISIBLE_DEVICES": "1,0"}
+    assert (subject.root, subject.user.uid) == (None, os.geteuid())
+
+
+@pytest.mark.parametrize("layout", ["new", "compat"])
+def test_a_cache_that_ldconfig_wrote(tmp_path, layout):
+    real = Loader(Paths(), "").find("libm.so.6")
+    folder, cache = tmp_path / "lib", tmp_path / "root/etc/ld.so.cache"
+    for each in (folder, cache.parent):
+        each.mkdir(parents=True)
+    shutil.copy(real.file, folder / "libm.so.6")
+    ldconfig = [need("ldconfig"), "-X", "-i", "-f", os.devnull, "-C", cache]
+    subprocess.run([*ldconfig, "-c", layout, folder], check=True, capture_output=True)
+
+    assert ldcache.look_up(cache.read_bytes(), "libm.so.6") == str(folder / "libm.so.6")
+    assert ldcache.look_up(cache.read_bytes(), "libm.so") is None
+
+
+def test_ldconfig_reads_the_simulators_cache(tmp_path):
+    Host(tmp_path).write_cache("opt/driver")
+    command = [need("ldconfig"), "-p", "-C", tmp_path / "etc/ld.so.cache"]
+    assert f"=> /opt/driver/{CUDA}\n" in subprocess.check_output(command, text=True)
+
+
+def test_the_loaders_choice_is_the_real_loaders():
+    code = "import ctypes; ctypes.CDLL('libresolv.so.2'); print(open('/proc/self/maps').read())"
+    maps = subprocess.check_output([sys.executable, "-c", code], text=True)
+    found = Loader(Paths(), os.environ.get("LD_LIBRARY_PATH", "")).find("libresolv.so.2")
+    assert f" {found.path}\n" in maps
+
+
+def test_a_module_packed_with_zstd(machine):
+    machine.host.install_kernel(KERNEL, NEWER)
+    module = machine.folder / f"lib/modules/{KERNEL}/updates/dkms/nvidia.ko"
+    subprocess.run([need("zstd"), "-q", "--rm", module], check=True)
+    only(machine.examine(), "reboot_pending", "warn", NEWER, "nvidia.ko.zst")

@@ -1,0 +1,114 @@
+import re
+
+import pytest
+
+from gpuvitals.daemon.checkup import machine_findings
+from gpuvitals.model.facts import CUDA
+from gpuvitals.model.nvml import Survey
+from gpuvitals.simulator.cards import H100
+from gpuvitals.simulator.machine import DRIVER
+from tests.support.doctor import NEWER, NO_NVML, Patient, only, problems
+from tests.support.programs import REPOSITORY
+
+
+@pytest.mark.parametrize("code", [13, 31, 43])
+def test_a_programs_own_xid_is_no_problem(machine, code):
+    machine.xid(0, code, pid=822)
+    assert machine.examine()["kernel_log"].status == "ok"
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("nvml", [True, False])
+def test_a_card_that_fell_off_the_bus_fails(tmp_path, count, nvml):
+    machine = Patient(tmp_path, [H100] * count)
+    machine.fall_off_bus(0)
+    only(machine.examine(nvml), "kernel_log", "fail", "Xid 79", machine.bus_ids[0][:-2])
+
+
+def test_a_fault_fails_only_until_the_card_is_reset(machine):
+    machine.xid(0, 48)
+    with machine.changing() as card:
+        card.recovery_action = 1
+    only(machine.examine(nvml=True), "kernel_log", "fail", "Xid 48")
+    with machine.changing() as card:
+        card.recovery_action = 0
+    only(machine.examine(nvml=True), "kernel_log", "warn", "Xid 48")
+
+
+def test_a_reload_cures_what_came_before_it(machine):
+    machine.xid(0, 79)
+    machine.load_module(DRIVER)
+    only(machine.examine(), "kernel_log", "warn", "Xid 79")
+
+
+def test_a_cured_mismatch_is_no_failure(machine):
+    machine.upgrade_libraries(NEWER)
+    assert machine.survey().state == "mismatch"
+    assert machine.examine()["kernel_log"].status == "skipped"
+    machine.load_module(NEWER)
+    only(machine.examine(nvml=True), "kernel_log", "warn")
+
+
+def test_a_failed_initialisation_stands_while_the_card_has_no_uuid(machine, host):
+    (bus_id,) = machine.bus_ids
+    machine.log(f"NVRM: GPU {bus_id}: RmInitAdapter failed! (0x26:0x56:1474)")
+    only(machine.examine(), "kernel_log", "warn")
+    host.write(f"proc/driver/nvidia/gpus/{bus_id}/information", "GPU UUID: GPU-????\n")
+    only(machine.examine(), "kernel_log", "fail")
+    only(machine.examine(Survey("no_cards")), "kernel_log", "fail")
+
+
+def checkup(machine, survey=NO_NVML, events=()):
+    return {f.check: f for f in machine_findings(machine.paths, survey, events, library_path="")}
+
+
+def test_the_checkup_leaves_out_what_is_one_users(machine, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "all")
+    machine.host.remove("etc/OpenCL")
+    findings = checkup(machine, machine.survey())
+    assert {finding.status for finding in findings.values()} == {"ok"}
+    assert not findings.keys() & {"visible_devices", "toolkit", "opencl", "pool_size"}
+
+
+@pytest.mark.parametrize("state", ["paused", "starting"])
+def test_nvml_at_rest_is_no_failure(machine, state):
+    machine.xid(0, 79)
+    assert problems(checkup(machine, Survey(state), machine.boot_log()[0])) == {
+        "kernel_log": "warn"
+    }
+
+
+def test_what_the_daemon_cannot_see_is_skipped(machine, host):
+    for folder in ("dev", "usr", "lib", "etc", "boot"):
+        host.remove(folder)
+    findings = checkup(machine, events=None)
+    assert problems(findings) == {}
+    for check in ("libcuda", "driver_mismatch", "device_nodes", "reboot_pending", "kernel_log"):
+        assert findings[check].status == "skipped"
+
+
+def test_the_checkup_sees_the_machine_change(machine, host):
+    assert problems(checkup(machine)) == {}
+    host.install_kernel("6.9.0-1-generic", None)
+    assert problems(checkup(machine)) == {"reboot_pending": "warn"}
+    host.install_kernel("6.9.0-1-generic", DRIVER)
+    machine.remove_libraries()
+    host.add_library("usr/local/nvidia/lib64", CUDA, DRIVER)
+    only(checkup(machine), "libcuda", "fail", "/usr/local/nvidia/lib64")
+
+
+def test_a_sleeping_card_is_not_taken_for_a_dead_one(tmp_path):
+    machine = Patient(tmp_path, [H100] * 2)
+    machine.xid(1, 79)
+    seen, events = machine.survey(), machine.boot_log()[0]
+    del seen.readings[machine.cards[1].uuid]
+    assert problems(checkup(machine, seen, events)) == {"kernel_log": "fail"}
+    machine.host.set_power(machine.bus_ids[1], can_sleep=True, suspended=True)
+    assert problems(checkup(machine, seen, events)) == {"kernel_log": "warn"}
+
+
+def test_every_check_has_its_section_and_every_link_leads_to_one(machine):
+    page = (REPOSITORY / "docs/troubleshooting.md").read_text()
+    sections = set(re.findall(r"^## ([a-z_]+)$", page, re.MULTILINE))
+    assert sections == set(machine.examine())
+    assert sections == set(re.findall(r"\]\(#([a-z_]+)\)", page))
