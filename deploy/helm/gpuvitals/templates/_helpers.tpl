@@ -1,0 +1,40 @@
+{{- define "gpuvitals.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-gpuvitals" .Release.Name) (contains "gpuvitals" .Release.Name) -}}
+{{- $name | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "gpuvitals.selector" -}}
+app.kubernetes.io/name: gpuvitals
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Takes the root and further labels. The chart's own win, since selectors depend on them. */}}
+{{- define "gpuvitals.labels" -}}
+{{- $root := index . 0 -}}
+{{- $own := include "gpuvitals.selector" $root | fromYaml -}}
+{{- $_ := set $own "app.kubernetes.io/version" $root.Chart.AppVersion -}}
+{{- $_ := set $own "app.kubernetes.io/managed-by" $root.Release.Service -}}
+{{- merge $own (index . 1 | default dict) | toYaml -}}
+{{- end -}}
+
+{{- define "gpuvitals.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end -}}
+
+{{/*
+An open NVML handle blocks the GPU Operator's driver upgrades and MIG changes, and the operator
+evicts only pods that request a GPU. It does relabel the node first, and then these terms no longer
+match. Where there is no operator, they always do.
+*/}}
+{{- define "gpuvitals.nodeTerms" -}}
+{{- $paused := list "paused-for-driver-upgrade" "paused-for-mig-change" -}}
+{{- $always := list
+  (dict "key" "nvidia.com/gpu.deploy.client" "operator" "NotIn" "values" $paused)
+  (dict "key" "nvidia.com/gpu.deploy.dcgm-exporter" "operator" "NotIn" "values" $paused) -}}
+{{- $terms := list -}}
+{{- range .Values.gpuNodes -}}
+{{- $terms = append $terms (dict "matchExpressions" (prepend $always .)) -}}
+{{- end -}}
+{{- $terms | default (list (dict "matchExpressions" $always)) | toYaml -}}
+{{- end -}}

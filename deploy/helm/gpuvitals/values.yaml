@@ -1,0 +1,82 @@
+image:
+  # No image is published: build one, push it, and name it here (docs/deployment.md).
+  repository: gpuvitals
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Needed for the kernel log and for MIG. See values-unprivileged.yaml.
+privileged: true
+
+# The NVIDIA runtime's class, where that runtime is not the node's default.
+runtimeClassName: ""
+# The driver's own tree on the node, where it is not installed under /.
+driverRoot: ""
+# Counters, verdicts and finished tasks outlive the pod in this folder of the node.
+stateHostPath: /var/lib/gpuvitals
+
+port: 9847
+# Also serve dcgm-exporter's default series.
+compatDcgm: false
+extraArgs: []
+extraEnv: []
+
+webConfig:
+  # A Secret whose key web.yml is the --web.config.file. Its other keys are files beside that one.
+  secretName: ""
+
+# A node gets a pod if any one of these matches. An empty list means every node.
+gpuNodes:
+  - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
+  - {key: feature.node.kubernetes.io/pci-10de.present, operator: In, values: ["true"]}
+  - {key: feature.node.kubernetes.io/pci-0300_10de.present, operator: In, values: ["true"]}
+  - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: In, values: ["true"]}
+  - {key: cloud.google.com/gke-accelerator, operator: Exists}
+nodeSelector: {}
+# GPU nodes are tainted, and a node that has been tainted for a fault needs its monitor most.
+tolerations:
+  - operator: Exists
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+
+# From the figures in docs/performance.md, with room for eight busy cards. There is no CPU limit,
+# since throttling would make it miss short peaks.
+resources:
+  requests:
+    cpu: 20m
+    memory: 96Mi
+  limits:
+    memory: 256Mi
+
+# These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+  # With TLS or passwords in webConfig, set these three to match.
+  scheme: http
+  tlsConfig: {}
+  basicAuth: {}
+  # Applied after the chart's own.
+  relabelings: []
+  metricRelabelings: []
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Names of alerts to leave out.
+  without: []
+
+# One ConfigMap a dashboard, for Grafana's sidecar.
+dashboards:
+  enabled: false
+  # Empty means the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
