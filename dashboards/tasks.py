@@ -31,12 +31,16 @@ def _with_owner(matchers: str, owners: str = "") -> str:
     return f"gpuvitals_task_memory_bytes{{{matchers}}} * {ON} group_right () {info}"
 
 
-def running(matchers: str, owners: str = "") -> Panel:
+def _phase(matchers: str) -> Column:
     phase = " or ".join(
         f'gpuvitals_task_phase{{{matchers}, phase="{name}"}} * {rank}'
         for rank, name in enumerate(("steady", "ramp", "leak"))
     )
     words = {"0": ("steady", "green"), "1": ("ramp", "blue"), "2": ("leak", "red")}
+    return Column("Phase", phase, words=words)
+
+
+def running(matchers: str, owners: str = "") -> Panel:
     return table(
         "Running tasks",
         "The 100 that hold the most memory. The peak is over the task's life.",
@@ -44,7 +48,7 @@ def running(matchers: str, owners: str = "") -> Panel:
         [
             Column("Memory", _with_owner(matchers, owners), "bytes"),
             Column("Peak", f"gpuvitals_task_memory_peak_bytes{{{matchers}}}", "bytes"),
-            Column("Phase", phase, words=words),
+            _phase(matchers),
             Column("Ramp", f"gpuvitals_task_ramp_seconds{{{matchers}}}", "s"),
         ],
         details=["kind", "app", "user", "project", "namespace"],
@@ -110,21 +114,24 @@ def _fits() -> Section:
 
 
 def _leaks() -> Section:
+    growth = _owned("task_memory_growth_bytes_per_second")
     leaking = f'gpuvitals_task_phase{{{TASKS}, phase="leak"}} == 1'
     forecast = f"uuid:gpuvitals_memory_exhaustion:seconds{{{MACHINES}}}"
-    growth = _owned("task_memory_growth_bytes_per_second")
+    full = f"{forecast} * {POOL} group_right () ({leaking}) or {ON} {growth} * 0 - 1"
     return "Leaks", [
         table(
-            "Leaking tasks",
-            "Tasks whose memory keeps growing after their ramp, and when their card will be full.",
+            "Fastest growing tasks",
+            "The first 100. A new task ramps up, and growth that goes on is a leak. Only a leak "
+            "gets a forecast of when its card will be full.",
             ROW,
             [
-                Column("Growth", f"{growth} and {ON} {leaking}", "binBps"),
+                Column("Growth", growth, "binBps"),
+                _phase(TASKS),
+                Column("Full in", full, "s", words={"-1": ("no forecast", "text")}),
                 Column("Memory", f"gpuvitals_task_memory_bytes{{{TASKS}}}", "bytes"),
-                Column("Full in", f"{forecast} * {POOL} group_right () ({leaking})", "s"),
             ],
             details=["app"],
-            empty="No task leaks",
+            empty="No task runs",
             width=24,
         )
     ]

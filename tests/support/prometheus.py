@@ -60,6 +60,12 @@ class Alertmanager(Server):
     def alerts(self):
         return json.loads(self.fetch("/api/v2/alerts"))
 
+    def fire(self, *label_sets):
+        body = json.dumps([{"labels": labels} for labels in label_sets]).encode()
+        kind = {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://{self.address}/api/v2/alerts", body, kind)
+        _DIRECT.open(request, timeout=120).close()
+
 
 def scraping(*addresses, job="gpuvitals", rules=(RULES,), alerting=None, **settings):
     """A configuration that scrapes and evaluates every second. `settings` go into the job."""

@@ -1,0 +1,161 @@
+"""The committed dashboards, and their queries against a real Prometheus."""
+
+import re
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+import yaml
+
+from gpuvitals.model.events import XidCount
+from tests.support import scenes, web
+from tests.support.grafana import View, dashboards, panels
+from tests.support.programs import (
+    GPUVITALS,
+    REPOSITORY,
+    free_port,
+    running,
+    unavailable,
+    wait_for,
+)
+from tests.support.prometheus import prometheus, scraping
+
+BOARDS = dashboards()
+FOLDER = REPOSITORY / "dashboards"
+
+
+def test_the_committed_files_are_what_the_generator_writes():
+    try:
+        from dashboards.files import generate
+    except ModuleNotFoundError as error:
+        unavailable(f"needs {error.name}, which needs Python 3.11")
+    committed = {file.name: file.read_text() for file in FOLDER.glob("*.json")}
+    assert generate() == committed, "run: python -m dashboards"
+
+
+def test_provisioning_gives_the_dashboards_a_prometheus():
+    def load(kind):
+        return yaml.safe_load((FOLDER / "provisioning" / kind / "gpuvitals.yml").read_text())
+
+    (source,) = load("datasources")["datasources"]
+    (provider,) = load("dashboards")["providers"]
+    for board in BOARDS.values():
+        assert board["templating"]["list"][0]["query"] == source["type"]
+    assert provider["options"]["path"] in (REPOSITORY / "docs" / "dashboards.md").read_text()
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_panels_are_described_and_do_not_overlap(name):
+    for panel in panels(BOARDS[name]):
+        assert panel["description"]
+        assert panel["datasource"]["uid"] == "${datasource}"
+        assert panel["type"] == "table" or panel["fieldConfig"]["defaults"]["unit"]
+    cells = [
+        {(x, y) for x in range(p["x"], p["x"] + p["w"]) for y in range(p["y"], p["y"] + p["h"])}
+        for p in (panel["gridPos"] for panel in BOARDS[name]["panels"])
+    ]
+    assert max(x for each in cells for x, _ in each) == 23
+    assert not any(one & other for one, other in combinations(cells, 2))
+
+
+def test_links_lead_from_fleet_to_machine_to_task_and_set_variables_that_exist():
+    by_uid = {board["uid"]: name for name, board in BOARDS.items()}
+    hops = set()
+    for name, board in BOARDS.items():
+        for panel in panels(board):
+            for uid, query in re.findall(r"/d/([\w-]+)\?([^']*)", str(panel)):
+                hops.add((name, by_uid[uid]))
+                variables = {v["name"] for v in BOARDS[by_uid[uid]]["templating"]["list"]}
+                columns = panel["transformations"][-1]["options"]["indexByName"]
+                assert set(re.findall(r"var-(\w+)=", query)) <= variables & set(columns)
+    assert {("fleet", "machine"), ("machine", "tasks"), ("faults", "machine")} <= hops
+
+
+def queries(board):
+    """Each query of a dashboard, by a name, as a function of a view."""
+    found = {}
+    for panel in panels(board):
+        for target in panel["targets"]:
+            found[f"{panel['title']} {target['refId']}"] = lambda view, t=target: view.run(t)
+    for note in board["annotations"].get("list", ()):
+        found[f"annotation {note['name']}"] = lambda view, t=note["target"]: view.run(t)
+    for variable in board["templating"]["list"]:
+        if variable["type"] == "query":
+            found[f"variable {variable['name']}"] = lambda view, v=variable: view.options(v)
+    return found
+
+
+def test_every_query_finds_something_in_the_demo(tmp_path):
+    addresses = {machine: f"127.0.0.1:{free_port()}" for machine in ("pc", "server")}
+    with ExitStack() as stack:
+        config = scraping(*addresses.values(), job="any-name")
+        server = stack.enter_context(prometheus(tmp_path, config))
+        for machine, address in addresses.items():
+            command = [*GPUVITALS, "demo", "--machine", machine, "--web.listen-address", address]
+            stack.enter_context(running(command, tmp_path / f"{machine}.log"))
+
+        empty = {
+            (name, title): query
+            for name, board in BOARDS.items()
+            for title, query in queries(board).items()
+        }
+
+        def views(name):
+            # Only a PC has fans, and only a server has NVLink.
+            choices = [{"instance": a} for a in addresses.values()] if name == "machine" else [{}]
+            return [View(server, BOARDS[name], 300, 5, each) for each in choices]
+
+        def all_found():
+            for (name, title), query in list(empty.items()):
+                if any(query(view) for view in views(name)):
+                    del empty[name, title]
+            return not empty
+
+        wait_for(lambda: server.query("gpuvitals_gpu_action_reason"), 100)
+        wait_for(all_found, 60, what=empty.keys())
+        rules = [rule for group in server.api("rules")["groups"] for rule in group["rules"]]
+        assert [rule["name"] for rule in rules if rule["health"] != "ok"] == []
+
+
+AWKWARD = r"""a"b\x2d's (.*)|[c]/$1"""
+
+
+@pytest.fixture(scope="module")
+def staged(tmp_path_factory):
+    """A Prometheus that scrapes what takes the demo too long, or that it has no reason to show."""
+    with web.serving() as site:
+        card = scenes.card()
+        site.snapshot = scenes.snapshot(
+            cards=(replace(card, memory=replace(card.memory, exhaustion_seconds=1200)),),
+            tasks=(scenes.leaking(AWKWARD), scenes.task("a", growth_bytes_per_second=0)),
+            xids=(
+                XidCount(card.uuid, 31, "app", "restart_app", 1, time.time()),
+                XidCount(card.uuid, 48, "hardware", "reset_gpu", 7, time.time() - 86400),
+            ),
+        )
+        config = scraping(f"127.0.0.1:{site.port}")
+        with prometheus(tmp_path_factory.mktemp("staged"), config) as server:
+            wait_for(lambda: server.query("uuid:gpuvitals_memory_exhaustion:seconds"))
+            yield server
+
+
+def column(view, title, heading, key):
+    (panel,) = (panel for panel in panels(view.dashboard) if panel["title"] == title)
+    renamed = panel["transformations"][-1]["options"]["renameByName"]
+    (target,) = (t for t in panel["targets"] if renamed.get(f"Value #{t['refId']}") == heading)
+    return {row["metric"][key]: float(row["value"][1]) for row in view.run(target)}
+
+
+def test_what_a_young_prometheus_shows_of_leaks_xids_and_awkward_names(staged):
+    tasks = View(staged, BOARDS["tasks"], 300, 1)
+    assert column(tasks, "Fastest growing tasks", "Full in", "task") == {AWKWARD: 1200, "a": -1}
+
+    one = replace(tasks, choices={"task": AWKWARD})
+    assert list(column(one, "Running tasks", "Memory", "task")) == [AWKWARD]
+    for query in queries(BOARDS["tasks"]).values():
+        query(one)  # a syntax error fails here
+
+    # A first Xid counts, although its series never rose. Yesterday's do not.
+    assert column(View(staged, BOARDS["faults"], 300, 1), "Codes", "Xids", "xid") == {"31": 1}
