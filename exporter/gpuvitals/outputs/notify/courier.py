@@ -9,8 +9,9 @@ from typing import get_args
 
 import structlog
 
+from gpuvitals.outputs.concerns import Concern, Tone
 from gpuvitals.outputs.notify.destination import Destination
-from gpuvitals.outputs.notify.incidents import News, Severity
+from gpuvitals.outputs.notify.incidents import News
 
 log = structlog.get_logger()
 
@@ -29,22 +30,20 @@ class Pace:
     longest_retry: float = 300
 
 
-def digest(batch: Sequence[News]) -> News:
-    """One message for all that is waiting, with the worst first."""
-    ranked = sorted(batch, key=lambda news: -get_args(Severity).index(news.severity))
-    worst = ranked[0]
+def _digest(batch: Sequence[Concern]) -> Concern:
+    """One message for all that is waiting. The worst, and of those the latest, gives the title."""
     if len(batch) == 1:
-        return worst
+        return batch[0]
+    ranked = sorted(range(len(batch)), key=lambda n: (-get_args(Tone).index(batch[n].tone), -n))
     # A verdict and its clearing must be read in the order in which they happened.
-    shown = [news for news in batch if news in ranked[:_MOST_NAMED]]
-    parts = [
-        f"{news.title}. {news.body}" if news in ranked[:_MOST_IN_FULL] else f"{news.title}."
-        for news in shown
+    lines = [
+        f"{batch[n].title}. {batch[n].text if n in ranked[:_MOST_IN_FULL] else ''}".strip()
+        for n in sorted(ranked[:_MOST_NAMED])
     ]
-    if len(batch) > len(shown):
-        parts.append(f"And {len(batch) - len(shown)} more.")
-    keys = tuple(key for news in batch for key in news.keys)
-    return News(keys, worst.severity, f"{worst.title}, and {len(batch) - 1} more", "\n".join(parts))
+    if len(batch) > len(lines):
+        lines.append(f"And {len(batch) - len(lines)} more.")
+    worst = batch[ranked[0]]
+    return Concern(worst.tone, f"{worst.title}, and {len(batch) - 1} more", "\n".join(lines))
 
 
 class Courier:
@@ -89,7 +88,7 @@ class Courier:
                 batch = (batch + news)[-_MOST_WAITING:]
             if not batch:
                 continue
-            message = digest(batch)
+            message = _digest([news.concern for news in batch])
             if failure := self._destination.send(machine, message):
                 log.warning(
                     "notification failed", to=self._destination.name, error=failure, retry_s=retry
@@ -97,7 +96,7 @@ class Courier:
                 self._stopped.wait(retry)
                 retry = min(retry * 2, pace.longest_retry)
                 continue
-            self._delivered(message.keys)
+            self._delivered([key for news in batch for key in news.keys])
             log.info("notification sent", to=self._destination.name, title=message.title)
             batch, retry = [], pace.first_retry
             spent_until = max(spent_until, time.monotonic()) + pace.interval

@@ -1,14 +1,39 @@
 """One Apprise URL. Any part of it may be a secret, so none but its scheme is ever shown."""
 
+import inspect
 import logging
 import re
+import threading
+from typing import Any
 
 from gpuvitals.model.errors import UserError
-from gpuvitals.outputs.notify.incidents import News
+from gpuvitals.outputs.concerns import Concern
 
 _SCHEME = re.compile(r"[a-z0-9]{1,20}://", re.IGNORECASE)
+_HTTP_STATUS = re.compile(r"error=([1-5][0-9][0-9])\.?$")
+# Where a task's name would make a chat service ring everybody.
+_MENTION = re.compile(r"(?<=@)(?=everyone|here|channel|room|all\b)|(?<=<)(?=[@!])", re.IGNORECASE)
+_WORD_JOINER = "\u2060"
+_TYPES = {"good": "success", "note": "info", "warn": "warning", "bad": "failure"}
 # Each of these logs URLs, headers or the service's reply.
 _LOUD = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
+
+
+class _Reason(logging.Handler):
+    """Picks out of Apprise's log why this thread's delivery failed, in words of our own."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.text = "the service did not take it"
+        self._thread = threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread != self._thread:
+            return
+        if status := _HTTP_STATUS.search(record.getMessage()):
+            self.text = f"HTTP status {status[1]}"
+        elif "connection error" in record.getMessage().lower():
+            self.text = "no connection, or no answer in time"
 
 
 def _silence_libraries() -> None:
@@ -16,6 +41,7 @@ def _silence_libraries() -> None:
         logger = logging.getLogger(name)
         logger.propagate = False
         logger.handlers = [logging.NullHandler()]
+        logger.setLevel(logging.WARNING)
 
 
 class Destination:
@@ -30,25 +56,34 @@ class Destination:
             import apprise
         except ImportError as error:
             raise UserError(
-                "--notify.url needs Apprise: install gpuvitals with its extra, "
-                "as in pip install '.[apprise]'"
+                "--notify.url needs the apprise extra: run pip install '.[apprise]' in the source"
             ) from error
-        self._apprise = apprise.Apprise(
-            asset=apprise.AppriseAsset(async_mode=False, secure_logging=True)
-        )
-        service = apprise.Apprise.instantiate(url, asset=self._apprise.asset)
+        settings: dict[str, Any] = {"async_mode": False}
+        if "service_timeout" in inspect.signature(apprise.AppriseAsset).parameters:
+            # With one, Apprise sends from a pool of threads, which would hold up the daemon's exit.
+            settings["service_timeout"] = 0
+        asset = apprise.AppriseAsset(**settings)
+        self._apprise = apprise.Apprise(asset=asset)
+        try:
+            service = apprise.Apprise.instantiate(url, asset=asset)
+        except (ValueError, TypeError, LookupError):
+            service = None
         if service is None or not self._apprise.add(service):
             raise UserError(
                 f"--notify.url: Apprise cannot use {self.name}: it does not know the service, "
                 "a part is missing, or the service needs a package that is not installed"
             )
 
-    def send(self, machine: str, news: News) -> str:
-        """Deliver `news`. The result is why that failed, or empty."""
-        sent = self._apprise.notify(
-            title=f"{machine}: {news.title}",
-            body=news.body,
-            notify_type=news.severity,
-            body_format="text",
+    def send(self, machine: str, message: Concern) -> str:
+        """Deliver the message. The result is why that failed, or empty."""
+        title, body = (
+            _MENTION.sub(_WORD_JOINER, text)
+            for text in (f"{machine}: {message.title}", message.text)
         )
-        return "" if sent else "the service refused it or cannot be reached"
+        reason, logger = _Reason(), logging.getLogger("apprise")
+        logger.addHandler(reason)
+        try:
+            sent = self._apprise.notify(body, title, _TYPES[message.tone], body_format="text")
+        finally:
+            logger.removeHandler(reason)
+        return "" if sent else reason.text

@@ -3,12 +3,14 @@
 import errno
 import re
 import socket
+from contextlib import suppress
 
 from gpuvitals.model.errors import UserError
 
 _ADDRESS = re.compile(r"(?:\[([^\[\]]+)\]|([^\[\]:/\s]*)):([0-9]{1,5})")
 _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]*)?")
 _BACKLOG = 1024
+_MOST_UNSENT = 128 * 1024  # or the kernel holds megabytes for each client that does not read
 
 
 def split(address: str) -> tuple[str, int]:
@@ -37,7 +39,10 @@ def listen(address: str) -> socket.socket:
             reason += ". Stop the program that has the port, or change --web.listen-address"
         raise UserError(f"cannot listen on {address}: {reason}") from error
     listener.setblocking(False)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    # Connections inherit these.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with suppress(OSError):  # sandboxed kernels lack it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
     return listener
 
 

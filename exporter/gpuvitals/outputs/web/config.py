@@ -51,9 +51,16 @@ class HttpConfig(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Config(msgspec.Struct, forbid_unknown_fields=True):
-    tls_server_config: TlsConfig = msgspec.field(default_factory=TlsConfig)
+    tls_server_config: TlsConfig | None = None
     http_server_config: HttpConfig = msgspec.field(default_factory=HttpConfig)
     basic_auth_users: dict[str, str] = {}
+
+
+_SECTIONS: dict[str, type[msgspec.Struct]] = {
+    "": Config,
+    "tls_server_config": TlsConfig,
+    "http_server_config": HttpConfig,
+}
 
 
 def read_bytes(path: Path) -> bytes:
@@ -69,7 +76,7 @@ def read_bytes(path: Path) -> bytes:
         raise UserError(f"{str(path)!r} is not a file name") from error
 
 
-def _mapping(node: yaml.MappingNode, name: str, depth: int) -> dict[str, Any]:
+def _mapping(node: yaml.MappingNode, depth: int) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in node.value:
         line = key.start_mark.line + 1
@@ -78,13 +85,7 @@ def _mapping(node: yaml.MappingNode, name: str, depth: int) -> dict[str, Any]:
         if key.value in found:
             raise UserError(f"line {line}: {key.value} is given twice")
         found[key.value] = _value(value, key.value, depth + 1)
-    # An empty setting is an absent one, but a user without a hash must not open the server.
-    keep_empty = name == "basic_auth_users"
-    return {
-        key: value or "" if keep_empty else value
-        for key, value in found.items()
-        if keep_empty or value is not None
-    }
+    return found
 
 
 def _value(node: yaml.Node, name: str = "", depth: int = 0) -> Any:
@@ -92,9 +93,14 @@ def _value(node: yaml.Node, name: str = "", depth: int = 0) -> Any:
     if depth > 3:  # no setting lies deeper, and aliases can nest without end
         raise UserError(f"line {node.start_mark.line + 1}: nested too deeply")
     if isinstance(node, yaml.MappingNode):
-        return _mapping(node, name, depth)
+        # An empty setting is an absent one, but a misspelt one or a user without a hash is refused.
+        may_be_empty = _SECTIONS[name].__struct_fields__ if name in _SECTIONS else ()
+        found = _mapping(node, depth).items()
+        return {
+            k: "" if v is None else v for k, v in found if v is not None or k not in may_be_empty
+        } or None
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, depth=3 + (depth > 2)) for item in node.value]
+        return [_value(item, depth=max(depth + 1, 3)) for item in node.value]
     if node.tag == _BOOLEAN and name in _SWITCHES:
         return node.value.lower() in ("true", "yes", "on")
     return None if node.tag == _NULL else node.value
@@ -137,6 +143,6 @@ def read_config(path: Path) -> Config:
             raise UserError("a name in basic_auth_users has a colon, which basic auth forbids")
         if not _BCRYPT.fullmatch(hashed.strip()):
             raise UserError(
-                f"the password of {user} is not a bcrypt hash; make one with htpasswd -nBC 10 {user}"
+                f"the password of {user} is not a bcrypt hash; htpasswd -nBC 10 USER makes one"
             )
     return config

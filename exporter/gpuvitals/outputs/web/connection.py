@@ -101,13 +101,9 @@ class Connection:
     def send(self, data: bytes) -> Step[None]:
         self.allow(self._limits.response_seconds)
         rest = memoryview(data)
-        try:
-            while rest:
-                sent = yield from self._attempt(self.socket.send, rest, wait=EVENT_WRITE)
-                rest = rest[sent:]
-        finally:
-            if rest:  # or the kernel would go on holding it for a client that does not read
-                self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
+        while rest:
+            sent = yield from self._attempt(self.socket.send, rest, wait=EVENT_WRITE)
+            rest = rest[sent:]
 
     def await_request(self) -> Step[None]:
         """Wait between requests. Others get their turn even if the next is already here."""
@@ -131,3 +127,9 @@ class Connection:
         while True:
             yield EVENT_READ
             yield from self._receive()
+
+    def close(self, discard_unsent: bool) -> None:
+        if discard_unsent:
+            with suppress(OSError):
+                self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
+        self.socket.close()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from gpuvitals.model.errors import UserError
-from gpuvitals.outputs.web.config import TlsConfig, read_config
+from gpuvitals.outputs.web.config import read_config
 from gpuvitals.outputs.web.connection import Connection, Step
 from gpuvitals.outputs.web.messages import Request, Response, plain
 
@@ -62,16 +62,15 @@ class Guard:
         self._stamps = _stamps([self._path])
         config = read_config(self._path)
         wanted, folder = config.tls_server_config, self._path.parent
-        names = (wanted.cert_file, wanted.key_file, wanted.client_ca_file)
+        names = (wanted.cert_file, wanted.key_file, wanted.client_ca_file) if wanted else ()
         self._stamps |= _stamps(folder / name for name in names if name)
-        secure = wanted != TlsConfig()
-        if not first and secure != bool(self.tls):
+        if not first and bool(wanted) != bool(self.tls):
             raise UserError("turning TLS on or off takes a restart")
         users = config.basic_auth_users
         if not first and self._passwords and not users:
             # A file that is being rewritten is empty for a moment.
             raise UserError("turning passwords off takes a restart")
-        if secure:
+        if wanted:
             from gpuvitals.outputs.web import tls
 
             self.tls = tls.Tls(wanted, folder)

@@ -130,7 +130,8 @@ class Loop:
         self._awaited[connection] = events
 
     def _drop(self, connection: Connection) -> None:
-        if self._awaited.pop(connection, ASLEEP) != ASLEEP:
+        awaited = self._awaited.pop(connection, ASLEEP)
+        if awaited != ASLEEP:
             self._selector.unregister(connection.descriptor)
         self._talks.pop(connection).close()
-        connection.socket.close()
+        connection.close(discard_unsent=awaited == selectors.EVENT_WRITE)

@@ -9,7 +9,7 @@ import msgspec
 import structlog
 
 from gpuvitals.model.snapshot import Snapshot
-from gpuvitals.outputs import documents, metrics
+from gpuvitals.outputs import documents, metrics, page
 from gpuvitals.outputs.web.messages import Response, plain
 
 log = structlog.get_logger()
@@ -32,6 +32,10 @@ def _json(document: Callable[[Snapshot], documents.Document]) -> _Route:
     )
 
 
+def _file(name: str) -> _Route:
+    return _Route({"Content-Type": page.FILES[name]}, lambda _: page.file(name))
+
+
 def _compressed(response: Response) -> Response:
     packer = zlib.compressobj(1, wbits=_GZIP_FORMAT)
     headers = {**response.headers, "Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
@@ -50,6 +54,7 @@ class Routes:
     ) -> None:
         self._snapshot, self._health, self._ready = snapshot, health, ready
         self._routes = {
+            "/": _Route(page.HEADERS, page.render),
             "/metrics": _Route(
                 {"Content-Type": metrics.CONTENT_TYPE},
                 partial(metrics.render, compat_dcgm=compat_dcgm),
@@ -57,6 +62,7 @@ class Routes:
             "/api/v1/status": _json(documents.status_document),
             "/api/v1/events": _json(documents.events_document),
             "/api/v1/tasks": _json(documents.tasks_document),
+            **{f"/{name}": _file(name) for name in page.FILES},
         }
         self._rendered_from: Snapshot | None = None
         self._rendered: dict[tuple[str, bool], Response] = {}
@@ -68,7 +74,7 @@ class Routes:
         if path == "/-/ready":
             return plain(200, "Ready.") if self._ready() else plain(503, "Starting.")
         if path not in self._routes:
-            return plain(404, f"Not found. There are: {' '.join((*self._routes, *PROBES))}")
+            return plain(404, "Not found. Try / or /metrics.")
         snapshot = self._snapshot()
         if snapshot is not self._rendered_from:
             self._rendered_from, self._rendered = snapshot, {}

@@ -1,0 +1,30 @@
+"""The page at `/`. It is rendered whole here; its script fetches it again and patches it in."""
+
+from pathlib import Path
+
+from gpuvitals.model.snapshot import Snapshot
+
+HEADERS = {
+    "Content-Type": "text/html; charset=utf-8",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+}
+FILES = {
+    "page.css": "text/css; charset=utf-8",
+    "page.js": "text/javascript; charset=utf-8",
+    "icon.svg": "image/svg+xml",
+}
+
+
+def file(name: str) -> bytes:
+    """One of `FILES`."""
+    return (Path(__file__).parent / "files" / name).read_bytes()
+
+
+def render(snapshot: Snapshot) -> bytes:
+    from gpuvitals.outputs.page.view import html  # brings jinja2, which most daemons never need
+
+    return html(snapshot).encode(errors="replace")

@@ -1,0 +1,147 @@
+import logging
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from structlog.testing import capture_logs
+
+from gpuvitals.model.errors import UserError
+from gpuvitals.outputs.notify.courier import Pace
+from gpuvitals.outputs.notify.notifier import Notifier
+from tests.support.programs import REPOSITORY, wait_for
+from tests.support.receiver import SECRET, receiver
+from tests.support.scenes import MISMATCH, card, leaking, snapshot, verdict
+
+# Apprise's e-mail plugin imports this module wherever Python still has it.
+pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated:DeprecationWarning")
+
+QUICK = Pace(first_retry=0.01, longest_retry=0.05)
+BROKEN = snapshot(cards=(card(verdict=verdict()),))
+
+
+@pytest.fixture
+def hook():
+    with receiver() as hook:
+        yield hook
+
+
+def notifying(*urls, announced=(), pace=QUICK):
+    return closing(Notifier(urls, announced, pace))
+
+
+def test_a_message_names_machine_card_cause_and_remedy(hook):
+    with notifying(hook.url) as notifier:
+        notifier.observe(BROKEN)
+        (message,) = wait_for(lambda: hook.messages)
+    assert (message["title"], message["type"]) == ("attic: GPU 0 needs a reboot", "failure")
+    assert message["message"] == (
+        "Xid 79: the card has fallen off the bus. Drain the machine first. "
+        "The card is the NVIDIA GeForce RTX 3070 at 0000:01:00.0."
+    )
+
+
+def test_a_restart_sends_only_what_is_new(hook):
+    with notifying(hook.url) as first:
+        first.observe(BROKEN)
+        announced = wait_for(first.announced)
+    with notifying(hook.url, announced=announced) as second:
+        second.observe(BROKEN)
+        assert second.announced() == announced
+        second.observe(snapshot())
+        assert second.announced() == frozenset()
+        wait_for(lambda: hook.messages[1:])
+    assert [message["type"] for message in hook.messages] == ["failure", "success"]
+
+
+def test_a_refusal_is_retried_and_logged_without_secrets(hook, caplog, capfd):
+    caplog.set_level(logging.DEBUG)
+    hook.status = 503
+    with capture_logs() as logs, notifying(hook.url) as notifier:
+        notifier.observe(BROKEN)
+        wait_for(lambda: len(hook.attempts) >= 3)
+        assert notifier.announced() == frozenset()
+        hook.status = 200
+        wait_for(notifier.announced)
+    assert len(hook.messages) == 1
+    assert (logs[0]["to"], logs[0]["error"]) == ("URL 1 (json://...)", "HTTP status 503")
+    assert SECRET not in f"{logs}{caplog.text}{capfd.readouterr()}"
+
+
+def test_one_failing_destination_neither_delays_nor_repeats_for_another(hook):
+    with receiver() as failing, notifying(failing.url, hook.url) as notifier:
+        failing.status = 500
+        notifier.observe(BROKEN)
+        wait_for(lambda: hook.messages and len(failing.attempts) >= 3)
+        failing.status = 200
+        wait_for(lambda: failing.messages)
+    assert len(hook.messages) == 1
+
+
+def test_a_storm_is_held_to_the_rate_and_nothing_is_lost(hook):
+    def leaks(count):
+        return snapshot(tasks=tuple(leaking(f"job{n}") for n in range(count)))
+
+    with notifying(hook.url, pace=Pace(burst=2, interval=3600)) as notifier:
+        for count in (1, 40):
+            notifier.observe(leaks(count))
+            wait_for(lambda count=count: len(notifier.announced()) == count)
+        notifier.observe(snapshot(driver=MISMATCH))
+    assert len(hook.attempts) == 2
+    assert hook.messages[1]["title"].endswith("is leaking memory, and 38 more")
+    assert hook.messages[1]["message"].endswith("And 27 more.")
+
+
+def test_what_waits_for_the_rate_goes_out_later_and_in_order(hook):
+    hook.answering.clear()
+    with notifying(hook.url, pace=Pace(burst=1, interval=0.2)) as notifier:
+        notifier.observe(snapshot(driver=MISMATCH))
+        wait_for(lambda: hook.attempts)
+        notifier.observe(BROKEN)
+        notifier.observe(snapshot())
+        hook.answering.set()
+        (late,) = wait_for(lambda: hook.messages[1:])
+    lines = [line.split(".")[0] for line in late["message"].splitlines()]
+    assert lines == ["GPU 0 needs a reboot", "GPU 0 is cleared"]
+
+
+def test_a_tasks_name_rings_nobody(hook):
+    with notifying(hook.url) as notifier:
+        notifier.observe(snapshot(tasks=(leaking("@everyone <!here> a@1.service"),)))
+        (message,) = wait_for(lambda: hook.messages)
+    assert "@\u2060everyone <\u2060!here> a@1.service" in message["title"]
+
+
+def test_a_hung_destination_does_not_hold_up_the_exit(hook):
+    script = """
+import sys
+from gpuvitals.outputs.notify.notifier import Notifier
+from tests.support.scenes import MISMATCH, snapshot
+notifier = Notifier(sys.argv[1:], ())
+notifier.observe(snapshot(driver=MISMATCH))
+sys.stdin.read()
+notifier.observe(snapshot())
+notifier.close()
+"""
+    hook.answering.clear()
+    command = [sys.executable, "-c", script, f"{hook.url}&rto=3600"]
+    with subprocess.Popen(command, cwd=REPOSITORY, stdin=subprocess.PIPE) as process:
+        try:
+            wait_for(lambda: hook.attempts)
+            process.stdin.close()
+            assert process.wait(30) == 0
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("url", [f"nosuch://{SECRET}", SECRET, f"tgram://{SECRET}", "json://[", ""])
+def test_a_bad_url_is_refused_without_being_shown(hook, url, caplog, capfd):
+    with pytest.raises(UserError, match="cannot use URL 2") as caught:
+        Notifier([hook.url, url], ())
+    assert SECRET not in f"{caught.value}{caplog.text}{capfd.readouterr()}"
+
+
+def test_the_missing_extra_is_named(hook, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    with pytest.raises(UserError, match="apprise extra"):
+        Notifier([hook.url], ())

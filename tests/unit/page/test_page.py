@@ -1,0 +1,131 @@
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+from gpuvitals.model.snapshot import Pool, Reason, Verdict
+from gpuvitals.model.text import GIB
+from gpuvitals.outputs import page
+from gpuvitals.outputs.page import charts
+from gpuvitals.outputs.page.summary import summary
+from tests.support import scenes
+from tests.support.scenes import NOW, card, leaking, snapshot, task, unread, verdict
+
+POOL = Pool(total_bytes=10 * GIB, reserved_bytes=2 * GIB, used_bytes=4 * GIB)
+
+
+def text_of(shown):
+    parts = []
+    parser = HTMLParser()
+    parser.handle_data = parts.append
+    parser.feed(page.render(shown).decode())
+    return " ".join("".join(parts).split())
+
+
+@pytest.mark.parametrize(
+    ("changes", "tone", "title"),
+    [
+        ({}, "good", "The card is healthy"),
+        ({"cards": tuple(map(card, range(8)))}, "good", "All 8 cards are healthy"),
+        ({"tasks": (leaking(desktop=True),)}, "good", "The card is healthy"),
+        ({"cards": (card(used=8 * GIB),)}, "good", "The card is healthy"),
+        ({"nvml_state": "starting", "cards": ()}, "note", "Starting"),
+        ({"nvml_state": "paused", "cards": (unread(),)}, "note", "Paused"),
+        ({"nvml_state": "hung", "cards": (unread(),)}, "bad", "The driver does not answer"),
+        ({"nvml_state": "no_driver", "cards": ()}, "bad", "The NVIDIA driver is not loaded"),
+        ({"nvml_state": "mismatch"}, "bad", "Driver mismatch: new programs cannot start"),
+        ({"driver": scenes.MISMATCH}, "bad", "Driver mismatch: new programs cannot start"),
+        ({"cards": (card(), unread(1, up=False))}, "bad", "No answer from GPU 1"),
+        ({"unhealthy": "its devices are gone"}, "bad", "gpuvitals needs a restart"),
+        ({"tasks": (leaking(), leaking(gpu=1))}, "warn", "train is leaking memory"),
+        ({"tasks": (task(fits=False, running=False),)}, "warn", "h1_0412 did not fit"),
+        (
+            {"cards": (card(verdict=verdict()), card(1, verdict=verdict()))},
+            "bad",
+            "GPUs 0, 1 need a reboot",
+        ),
+        (
+            {"cards": (card(verdict=Verdict(warnings=(Reason("xid", "none", "Xid 92", 0),))),)},
+            "warn",
+            "Keep an eye on GPU 0",
+        ),
+    ],
+)
+def test_one_cause_is_one_headline(changes, tone, title):
+    assert [concern[:2] for concern in summary(snapshot(**changes))] == [(tone, title)]
+    assert text_of(snapshot(**changes)).startswith(f"{title} · attic")
+
+
+def test_the_worst_comes_first_and_a_pause_does_not_hide_it():
+    paused = replace(scenes.troubled_server(), nvml_state="paused", paused_until=NOW + 600)
+    assert [concern.tone for concern in summary(paused)] == ["bad", "bad", "warn", "warn", "note"]
+    assert "reads the cards again in 10 min" in text_of(paused)
+
+
+def test_every_section_has_its_facts():
+    text = text_of(scenes.troubled_server())
+    for fact in (
+        "GPU 3 H100 80GB HBM3 Needs a reboot",
+        "MIG 2 · 3g.40gb 18.0 GiB of 40.0 GiB",
+        "capacity 40.0 GiB",
+        "Full in20 min",
+        "The driver does not give this task's memory.",
+        "einstein_O3 GPU 2 · 3 seen 90.0 GiB None",
+        "died Likely out of memory",
+        "Xid 79: GPU has fallen off the bus 90 s ago · GPU 3 · python The card has left",
+        "libcuda.so.1 is missing. Fix: Run ldconfig.",
+    ):
+        assert fact in text
+
+
+def test_only_the_demo_is_labelled_as_one():
+    assert "Demo: the cards are simulated" in text_of(snapshot(demo=True))
+    assert "simulated" not in text_of(snapshot())
+
+
+def test_what_cannot_be_seen_is_not_called_well():
+    text = text_of(snapshot(nvml_state="error", log_up=False, cards=(unread(),)))
+    assert "Tasks cannot be seen" in text
+    assert "the kernel log cannot be read" in text
+    assert "ealthy" not in text
+
+
+def test_a_card_without_memory_figures_still_shows_its_tasks_curve():
+    html = page.render(snapshot(cards=(card(memory=Pool()),), tasks=(leaking(),)))
+    assert b'class="line"' in html
+    assert b'class="capacity"' not in html
+
+
+def test_a_thousand_tasks_are_counted_and_the_troubled_one_is_shown():
+    tasks = (*(task(f"t{n}") for n in range(999)), leaking("tiny", memory=1))
+    text = text_of(snapshot(tasks=tasks))
+    assert "tiny Leaking" in text
+    assert "952 more running" in text
+
+
+def test_a_curve_is_drawn_in_steps_against_capacity_up_to_now():
+    stepping = task(started=NOW - 100, curve=((0, GIB), (25, 2 * GIB)))
+    chart = charts.chart(stepping, POOL, 4 * GIB, NOW)
+    assert chart.line == "M0.0 87.5H25.0V75.0H100.0"
+    assert (chart.capacity_y, chart.room_y, chart.need_y) == (0, 25, 50)
+
+
+def test_a_need_above_capacity_stays_in_the_picture():
+    chart = charts.chart(task(), POOL, 16 * GIB, NOW)
+    assert (chart.need_y, chart.capacity_y) == (0, 50)
+
+
+def test_a_forecast_ends_where_the_room_does():
+    assert charts.chart(leaking(exhaustion_seconds=100), POOL, None, NOW).forecast == (
+        "M80.0 75.0L100 25.0"
+    )
+
+
+def test_the_bar_never_shows_more_than_is_used():
+    tasks = [task(memory=GIB), task(memory=2 * GIB)]
+    assert [part[:2] for part in charts.segments(POOL, tasks)] == [
+        (0, 25),
+        (25, 12.5),
+        (37.5, 12.5),
+    ]
+    assert sum(part.width for part in charts.segments(POOL, tasks * 3)) == 50

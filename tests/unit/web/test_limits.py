@@ -1,0 +1,119 @@
+"""Slow and idle clients. A limit that is not under test is an hour, so it cannot be what helps."""
+
+import select
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import wait_for
+from tests.support.scenes import snapshot, task
+from tests.support.web import TLS, Authority, ask, client, configure, connect, get, rest_of, serving
+
+PATIENT = {"request_seconds": 3600, "idle_seconds": 3600, "response_seconds": 3600}
+HALF_A_HANDSHAKE = b"\x16\x03\x01\x02\x00\x01"
+TASKS = b"GET /api/v1/tasks HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+
+def hung_up(connection, milliseconds=0):
+    poller = select.poll()
+    poller.register(connection, select.POLLRDHUP)
+    return bool(poller.poll(milliseconds))
+
+
+def crowded():
+    """A snapshot whose tasks do not fit a socket's buffers when asked for a few times."""
+    return snapshot(tasks=tuple(task(f"task{n}") for n in range(2000)))
+
+
+def test_a_trickle_does_not_extend_the_time_for_a_request():
+    with serving(**{**PATIENT, "request_seconds": 0.3}) as site, connect(site) as slow:
+        slow.sendall(b"GET / HTTP/1.1\r\nX: ")
+
+        def cut_off():
+            with suppress(ConnectionError):
+                slow.sendall(b"a")
+            return hung_up(slow)
+
+        wait_for(cut_off)
+        assert rest_of(slow) == b""
+
+
+@pytest.mark.parametrize("sent", [b"", HALF_A_HANDSHAKE])
+def test_a_slow_handshake_is_cut_off(tmp_path, sent):
+    Authority(tmp_path)
+    config = configure(tmp_path, tls_server_config=TLS)
+    with (
+        serving(config=config, **{**PATIENT, "request_seconds": 0.2}) as site,
+        connect(site) as slow,
+    ):
+        slow.sendall(sent)
+        assert rest_of(slow) == b""
+
+
+def test_an_idle_connection_is_cut_off():
+    with serving(**{**PATIENT, "idle_seconds": 0.2}) as site, client(site) as idle:
+        assert ask(idle).status == 200
+        assert rest_of(idle.sock) == b""
+
+
+def test_a_client_that_does_not_read_is_cut_off():
+    with serving(**{**PATIENT, "response_seconds": 0.2}) as site, connect(site) as deaf:
+        site.snapshot = crowded()
+        deaf.sendall(TASKS * 50)
+        assert hung_up(deaf, 30_000)
+
+
+def test_a_large_answer_arrives_whole_over_tls(tmp_path):
+    authority = Authority(tmp_path)
+    with serving(config=configure(tmp_path, tls_server_config=TLS)) as site:
+        site.snapshot = snapshot(hostname="n" * 20_000_000)
+        assert get(site, "/api/v1/status", authority.trusting()).body.count(b"n" * 1000) == 20_000
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /metr", TASKS * 20], ids=["idle", "slow", "deaf"])
+def test_more_stalled_clients_than_the_server_holds_do_not_starve_a_scrape(sent):
+    with serving(connections=8, **PATIENT) as site, ExitStack() as stack:
+        site.snapshot = crowded()
+        stalled = [stack.enter_context(connect(site)) for _ in range(40)]
+        for each in stalled:
+            with suppress(ConnectionError):
+                each.sendall(sent)
+        assert get(site).status == 200
+        assert sum(not hung_up(each) for each in stalled) <= 8
+
+
+def test_stalled_handshakes_do_not_starve_a_scrape(tmp_path):
+    authority = Authority(tmp_path)
+    config = configure(tmp_path, tls_server_config=TLS)
+    with serving(config=config, **PATIENT) as site, ExitStack() as stack:
+        for _ in range(300):
+            stack.enter_context(connect(site)).sendall(HALF_A_HANDSHAKE)
+        assert get(site, tls=authority.trusting()).status == 200
+
+
+def test_a_flood_pushes_out_only_connections_from_its_own_address():
+    with serving(connections=8, **PATIENT) as site, ExitStack() as stack:
+        scraper = stack.enter_context(client(site, source="127.0.0.2"))
+        ask(scraper)
+        flood = [stack.enter_context(connect(site)) for _ in range(40)]
+        assert hung_up(flood[20], 30_000)
+        assert ask(scraper).status == 200
+
+
+def test_an_idle_server_does_not_wake():
+    others = set(threading.enumerate())
+    with serving(**PATIENT) as site, client(site) as kept:
+        ask(kept)
+        (thread,) = set(threading.enumerate()) - others
+        status = Path(f"/proc/self/task/{thread.native_id}/status")
+
+        def activity():
+            return [line for line in status.read_text().splitlines() if "ctxt" in line]
+
+        def sleeps_through_a_second():
+            before = activity()
+            return not hung_up(kept.sock, 1100) and activity() == before != []
+
+        assert any(sleeps_through_a_second() for _ in range(5))
