@@ -1,7 +1,6 @@
 """`gpuvitals profile`: the memory curve of one command, or of a saved nvidia-smi log."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,13 @@ from gpuvitals.model.tasks import Recording
 from gpuvitals.model.text import MIB, clean, duration, size
 from gpuvitals.simulator.layout import child_command
 from gpuvitals.sources.command import record
-from gpuvitals.sources.smi_log import MOST_BYTES, read_log
+from gpuvitals.sources.smi_log import read_log
 
 
 def _from_log(file: str) -> tuple[list[Recording], list[str]]:
     name = "standard input" if file == "-" else clean(file, 4096)
     try:
         with Path(file).open("rb") if file != "-" else open(0, "rb", closefd=False) as stream:
-            if os.fstat(stream.fileno()).st_size > MOST_BYTES:
-                raise UserError(f"{name}: it is larger than {size(MOST_BYTES)}; pass a part of it")
             recordings, skipped = read_log(stream, name)
     except OSError as error:
         raise UserError(f"{name}: {error.strerror}") from None

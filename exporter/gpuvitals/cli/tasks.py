@@ -137,12 +137,12 @@ def _csv_cell(column: str, value: object) -> object:
 
 def _csv(tasks: Sequence[Entry]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerow(_CSV_COLUMNS)
+    plain, quoted = csv.writer(text), csv.writer(text, quoting=csv.QUOTE_ALL)
+    plain.writerow(_CSV_COLUMNS)
     # Quotes keep a name with a semicolon in one cell where that is the spreadsheet's separator.
     for task in tasks:
         cells = [_csv_cell(column, task[column]) for column in _CSV_COLUMNS]
-        quoting = csv.QUOTE_ALL if any(";" in str(cell) for cell in cells) else csv.QUOTE_MINIMAL
-        csv.writer(text, quoting=quoting).writerow(cells)
+        (quoted if any(";" in str(cell) for cell in cells) else plain).writerow(cells)
     return text.getvalue().encode()
 
 

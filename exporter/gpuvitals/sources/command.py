@@ -179,7 +179,7 @@ def _run(arguments: Sequence[str], recorder: _Recorder, keep_stdout: bool) -> in
         try:
             pid = os.posix_spawnp(
                 arguments[0],
-                arguments,
+                list(arguments),
                 os.environ,
                 file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)] if keep_stdout else [],
                 setsigmask=mask,

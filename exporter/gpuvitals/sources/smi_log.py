@@ -1,6 +1,7 @@
 """A saved `nvidia-smi --query-gpu=timestamp,memory.used,... --format=csv` log."""
 
 import io
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,9 +14,9 @@ from gpuvitals.model.text import clean
 from gpuvitals.sources.smi_log_cells import DAY, Stamp, amount, day_numbers, is_date, stamp
 from gpuvitals.sources.smi_log_rows import QUERY, Row, rows
 
-MOST_BYTES = 1 << 30
 MOST_CARDS = 256
-_IDENTIFIERS = ("uuid", "bus", "index", "serial")
+_IDENTIFIERS = ("index", "uuid", "bus", "serial")
+_INDEX = re.compile(r"([0-9]{1,5})(?:[.,]0+)?")
 _HOUR = 3600
 
 
@@ -24,7 +25,8 @@ class _Card:
     """One card's rows, with times that have yet to be put on one axis."""
 
     recording: Recording
-    identified: bool  # by a column meant for that, and not by its name and size
+    identifier: str
+    total: int | None
     lines: "array[int]" = field(default_factory=lambda: array("i"))
     days: "array[int]" = field(default_factory=lambda: array("i"))
     wraps: int = 0
@@ -45,27 +47,33 @@ class _Log:
         self.cards: list[_Card] = []
         self.days: dict[str, int] = {}
         self.skipped: list[int] = []
-        self._by_name: dict[tuple[str, str], _Card] = {}
+        self.unreadable = False
+        self._by_name: dict[str, list[_Card]] = {}
         self._width = 0  # of the last row
         self._with_unit = False
 
     def _card(self, row: Row) -> _Card | None:
-        """None for a row that has lost its card's name, as that of a lost card does."""
-        columns = [column for column in _IDENTIFIERS if column in row.header.places]
-        names = [(column, cell) for column in columns if (cell := _known(row, column))]
-        if not names:
-            if columns and columns != ["serial"] and not _known(row, "used"):
-                return None
-            names = [("", f"{row.get('name')}/{_memory(row, 'total')}")]
-        card = self._by_name.get(names[0])
-        if card is None:
-            if len(self._by_name) == MOST_CARDS:
-                raise ValueError(f"the log names more than {MOST_CARDS} cards")
-            index = row.get("index")
-            gpu = int(index) if index.isdecimal() and len(index) < 6 else None
-            named = [clean(_known(row, column)) or None for column in ("uuid", "bus", "name")]
-            card = self._by_name[names[0]] = _Card(Recording(gpu, *named), bool(names[0][0]))
-            self.cards.append(card)
+        """None for a row that says nothing, as that of a lost card does."""
+        identifier = next(filter(None, (_known(row, column) for column in _IDENTIFIERS)), "")
+        if not (identifier or _known(row, "used")):
+            self.unreadable = True
+            return None
+        # Without an identifier, cards can still differ in name or size.
+        total = None if identifier else _memory(row, "total")
+        alike = self._by_name.setdefault(identifier or row.get("name"), [])
+        for card in alike:
+            if None in (total, card.total) or total == card.total:
+                card.total = card.total or total
+                return card
+        if len(self.cards) == MOST_CARDS:
+            raise ValueError(f"the log names more than {MOST_CARDS} cards")
+        index = _INDEX.fullmatch(row.get("index"))
+        uuid, bus, name = (clean(_known(row, key)) or None for key in ("uuid", "bus", "name"))
+        card = _Card(
+            Recording(int(index[1]) if index else None, uuid, bus, name), identifier, total
+        )
+        alike.append(card)
+        self.cards.append(card)
         return card
 
     def _time(self, row: Row) -> Stamp | None:
@@ -145,7 +153,7 @@ def _check_one_card(card: _Card, gaps: Sequence[float]) -> None:
     # nvidia-smi writes the rows of all cards in a burst.
     round_trip = sorted(gaps)[len(gaps) * 19 // 20]
     in_burst = sum(gap <= min(round_trip / 5, 0.5) for gap in gaps)
-    if not card.identified and in_burst >= 0.4 * len(gaps):
+    if not card.identifier and in_burst >= 0.4 * len(gaps):
         raise ValueError(
             "several rows share a timestamp, so it seems to hold several cards, and it has no "
             f"index, uuid or pci.bus_id column to tell them apart; log with: {QUERY}"
@@ -160,8 +168,10 @@ def _read(stream: io.BufferedReader) -> _Log:
         except ValueError as error:
             raise ValueError(f"line {row.number}: {error}") from None
     if not log.days:
-        cause = "memory.used is [N/A] in every row" if log.cards else "it has no samples"
-        raise ValueError(cause)
+        has_rows = log.cards or log.unreadable
+        raise ValueError(
+            "memory.used is [N/A] or empty in every row" if has_rows else "it has no samples"
+        )
     if "" in log.days and len(log.days) > 1:
         raise ValueError("some of its timestamps have a date and some have none")
     days = [0] if "" in log.days else day_numbers(list(log.days))

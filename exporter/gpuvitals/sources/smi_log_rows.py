@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuvitals.model.text import MIB
+from gpuvitals.model.text import MIB, size
 from gpuvitals.sources.smi_log_cells import UNITS
 
 QUERY = "nvidia-smi --query-gpu=timestamp,index,memory.used,memory.total --format=csv -l 1"
 LONGEST_LINE = 1 << 16
-MOST_LINES = 5_000_000
+MOST_BYTES = 256 * MIB
+_TOO_LARGE = f"it is larger than {size(MOST_BYTES)}; pass a part of it"
 _HEADER_WITHIN = 200  # lines
 
 _ENCODINGS = (
@@ -27,7 +28,7 @@ _NOT_TEXT = (
 )
 # Without its NULs, UTF-16 that has no mark, or that PowerShell appended to other text, is ASCII.
 _NOISE = str.maketrans({"\0": None, "\ufeff": None, "\ufffd": None, "\u200b": None, "\x1a": None})
-_HEADING = re.compile(r"(.*?) ?(?:[\[(] ?(\w+) ?[\])])?")
+_HEADING = re.compile(r"(.*?) ?(?:[\[(]([\w ]+)[\])])?")
 _HEADER_WORD = re.compile(r"timestamp|memory.?used", re.IGNORECASE)
 _COLUMNS = {
     "timestamp": "time",
@@ -96,25 +97,31 @@ def _header(line: str) -> Header | None:
             heading = _HEADING.fullmatch(cell[:80].lower())
             column = heading and _COLUMNS.get(re.sub("[^a-z]", "", heading[1]))
             if heading and column and column not in places:
-                places[column], units[column] = place, UNITS.get(heading[2], MIB)
+                unit = (heading[2] or "").replace(" ", "")
+                places[column], units[column] = place, UNITS.get(unit, MIB)
         if {"time", "used"} <= places.keys():
             return Header(separator, places, units, len(cells))
     return None
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, str]]:
+    if stream.seekable():
+        place = stream.tell()
+        if stream.seek(0, io.SEEK_END) - stream.seek(place) > MOST_BYTES:
+            raise ValueError(_TOO_LARGE)
     start = stream.peek(4)
     for mark, what in _NOT_TEXT:
         if start.startswith(mark):
             raise ValueError(f"it is {what}; save it as plain CSV")
     encoding = next((name for mark, name in _ENCODINGS if start.startswith(mark)), "utf-8")
     text = io.TextIOWrapper(stream, encoding, errors="replace")
+    length = 0
     try:
         for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
             if len(line) == LONGEST_LINE:
                 raise ValueError(f"line {number} is longer than {LONGEST_LINE} characters")
-            if number > MOST_LINES:
-                raise ValueError(f"it has more than {MOST_LINES:,} lines; pass a part of it")
+            if (length := length + len(line)) > MOST_BYTES:
+                raise ValueError(_TOO_LARGE)
             yield number, line if line.isascii() and "\0" not in line else line.translate(_NOISE)
     finally:
         text.detach()

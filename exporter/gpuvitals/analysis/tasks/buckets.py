@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 WIDTHS = tuple(20.0 * (1 << tier) for tier in range(7))  # seconds in a bucket
 KEPT = 22  # buckets of each width
+_GRAIN_SECONDS = 600.0
 LOW, MEAN, HIGH = SERIES = range(3)
 
 
@@ -31,12 +32,24 @@ def fit(values: Sequence[float]) -> Line:
 class Buckets:
     """The lowest, mean and highest level in each span. A level holds until the next is given."""
 
-    __slots__ = ("_area", "_at", "_closed", "_high", "_low", "_tiers", "due", "level")
+    __slots__ = (
+        "_area",
+        "_at",
+        "_closed",
+        "_grain_at",
+        "_high",
+        "_low",
+        "_tiers",
+        "due",
+        "grain",
+        "level",
+    )
 
     def __init__(self, at: float, level: int) -> None:
         self._tiers: list[array[float]] = []
         self._closed = 0
-        self._at = at
+        self._at = self._grain_at = at
+        self.grain = 0  # the smallest change of the last minutes
         self._area = 0.0
         self.level = self._low = self._high = level
         self.due = at + WIDTHS[0]  # when the open bucket is to be closed
@@ -44,6 +57,11 @@ class Buckets:
     def add(self, at: float, level: int) -> None:
         """Note the level at a time before `due`."""
         self._area += self.level * (at - self._at)
+        change = abs(level - self.level)
+        if change and (
+            change <= self.grain or at - self._grain_at > _GRAIN_SECONDS or not self.grain
+        ):
+            self.grain, self._grain_at = change, at
         self._at, self.level = at, level
         if level < self._low:
             self._low = level

@@ -15,37 +15,42 @@ class Finished:
 
     def __init__(self) -> None:
         self._history: dict[str, Task] = {}  # by id, oldest first
-        self._brief = 0
+        self._brief: set[str] = set()
         self._shown: tuple[Task, ...] | None = None
         self._lingering: dict[PoolKey, dict[Label, tuple[float, Task]]] = {}
 
     def add(self, task: Task, at: float) -> None:
         """Take in a task that ended at this time."""
         self._history[task.id], self._shown = task, None
-        self._brief += task.brief
-        alike = self._brief if task.brief else len(self._history) - self._brief
+        brief = task.brief
+        if brief:
+            self._brief.add(task.id)
+        alike = len(self._brief) if brief else len(self._history) - len(self._brief)
         if alike > HISTORY_LENGTH:
-            self._drop(next(old for old in self._history.values() if old.brief == task.brief))
+            self._drop(next(old for old in self._history if (old in self._brief) == brief))
         self.hide(pool_of(task), label_of(task.owner))
         lingering = self._lingering.setdefault(pool_of(task), {})
         lingering[label_of(task.owner)] = at, task
         if len(lingering) > MOST_LINGERING:
-            brief = (label for label, (_, old) in lingering.items() if old.brief)
-            del lingering[next(brief, next(iter(lingering)))]
+            spare = (label for label, (_, old) in lingering.items() if old.brief)
+            del lingering[next(spare, next(iter(lingering)))]
 
-    def _drop(self, task: Task) -> None:
-        if dropped := self._history.pop(task.id, None):
-            self._brief -= dropped.brief
-            self._shown = None
+    def _drop(self, task_id: str) -> None:
+        self._history.pop(task_id, None)
+        self._brief.discard(task_id)
+        self._shown = None
 
     def amend(self, task: Task) -> None:
         """Put a task in the place of its earlier form."""
         if task.id in self._history:
             self._history[task.id], self._shown = task, None
+        lingering, label = self._lingering.get(pool_of(task), {}), label_of(task.owner)
+        if label in lingering and lingering[label][1].id == task.id:
+            lingering[label] = lingering[label][0], task
 
     def remove(self, task: Task) -> None:
         """Take out a task that had not ended after all."""
-        self._drop(task)
+        self._drop(task.id)
         self.hide(pool_of(task), label_of(task.owner))
 
     def hide(self, pool: PoolKey, label: Label) -> None:

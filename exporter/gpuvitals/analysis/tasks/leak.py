@@ -1,6 +1,8 @@
 """A leak is growth that goes on: a straight line through the last minutes or hours."""
 
+import math
 from collections.abc import Iterator, Sequence
+from operator import sub
 from statistics import median
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ _PER_MINUTE = MIB / 60
 _LENGTHS = (12, 14, 16, 19, KEPT)  # buckets in a window
 _LONGEST = WIDTHS[-1] * KEPT
 _STRAIGHT = 0.02
-_LOOSE = 0.14  # a single step is 0.17 at best
+_LOOSE = 0.15  # a single step is 0.17 at best
 
 
 class _Bar(NamedTuple):
@@ -39,6 +41,15 @@ class _Window(NamedTuple):
     tier: int
     which: int
     values: Sequence[float]
+
+    @property
+    def growth(self) -> float:
+        return self.rate * self.seconds
+
+
+def _doubt(window: _Window) -> float:
+    """Of two windows that are about as straight, the longer gives the truer rate."""
+    return window.roughness / math.sqrt(window.seconds)
 
 
 class LeakWatch:
@@ -85,13 +96,17 @@ class LeakWatch:
 
     def trend(self, seconds: float) -> float:
         """Bytes a second over this much of the past."""
-        return self._slope(seconds, MEAN) or 0.0
+        values, width = self._buckets.last(seconds, MEAN)
+        return 0.0 if len(values) < 3 or min(values) == max(values) else fit(values).slope / width
 
-    def _slope(self, seconds: float, which: int) -> float | None:
-        values, width = self._buckets.last(seconds, which)
-        if len(values) < 3:
-            return None
-        return 0.0 if min(values) == max(values) else fit(values).slope / width
+    def _still_grows(self, seconds: float, least: float) -> bool:
+        """Whether any series mostly stands higher than it did half this long before."""
+        for which in SERIES:
+            values, width = self._buckets.last(seconds, which)
+            half = len(values) // 2
+            if not half or median(map(sub, values[half:], values)) >= least * half * width:
+                return True
+        return False
 
     def _windows(self, at: float, tier: int) -> Iterator[_Window]:
         """The windows of one tier in which the level grows at all."""
@@ -123,22 +138,25 @@ class LeakWatch:
     def _reveals(self, window: _Window) -> bool:
         bar = next(bar for bar in _BARS if window.seconds >= bar.seconds)
         return (
-            window.roughness <= bar.roughness
-            and window.rate >= bar.rate
+            window.rate >= bar.rate
+            and (window.roughness <= bar.roughness or _straight_but_noisy(window))
             and window.seconds >= self._patience
             and _keeps_pace(window)
+            and _rises_often(window.values)
             and self._stands_out(window)
             and (window.roughness <= _STRAIGHT or self._breaks_ground(window))
         )
 
     def _stands_out(self, window: _Window) -> bool:
-        """A sawtooth that is nearly in step with the buckets makes their means drift."""
+        """A sawtooth seems to drift when it is nearly in step with the samples or the buckets."""
+        if window.growth < 1.25 * self._buckets.grain:
+            return False
         if window.which != MEAN:
             return True
         length = len(window.values)
         lows, highs = (self._buckets.series(window.tier, s)[-length:] for s in (LOW, HIGH))
         swing = median(high - low for low, high in zip(lows, highs, strict=True))
-        return window.rate * window.seconds >= swing / 4
+        return window.growth >= swing / 4
 
     def _breaks_ground(self, window: _Window) -> bool:
         """A level that wanders also rises for a while, but only to where it has been before."""
@@ -146,21 +164,20 @@ class LeakWatch:
         for tier in range(window.tier + 1, min(window.tier + 4, len(WIDTHS))):
             inside = int(window.seconds / WIDTHS[tier]) + 1
             held = max([held, *self._buckets.series(tier, min(window.which, MEAN))[:-inside]])
-        return window.values[-1] >= held + window.rate * window.seconds / 2
+        return window.values[-1] >= held + window.growth / 2
 
     def _measure(self, at: float, tiers: int) -> None:
         """Take the rate from the straightest window: the longest that the leak fills."""
         for tier in range(tiers):
-            self._best[tier] = min(filter(self._stands_out, self._windows(at, tier)), default=None)
-        best = min(filter(None, self._best.values()), default=None)
-        if best and best.roughness <= _LOOSE:
+            windows = (w for w in self._windows(at, tier) if w.roughness <= _LOOSE)
+            self._best[tier] = min(filter(self._stands_out, windows), key=_doubt, default=None)
+        if best := min(filter(None, self._best.values()), key=_doubt, default=None):
             self.rate = best.rate
 
     def _follow(self, at: float, tiers: int, rate: float) -> None:
         span = max(self.window, min((at - self._began) / 2, 600.0))
         least = max(rate / 10, 0.25 * _PER_MINUTE)
-        slopes = (self._slope(span, which) for which in SERIES)
-        if at - self._since < span or any(slope is None or slope >= least for slope in slopes):
+        if at - self._since < span or self._still_grows(span, least):
             self._measure(at, tiers)
             return
         lasted = at - self._began
@@ -168,6 +185,30 @@ class LeakWatch:
         patience = max(2 * self.window, 1.5 * lasted if given_back else 0.0)
         self._patience = min(patience, _LONGEST)
         self.rate, self._since, self._best = None, at - span, {}
+
+
+def _changes(values: Sequence[float]) -> list[float]:
+    return list(map(sub, values[1:], values))
+
+
+def _straight_but_noisy(window: _Window) -> bool:
+    """Whether the scatter of a long window is noise, which changes from bucket to bucket."""
+    values = window.values
+    if len(values) < 19 or window.seconds < 12 * 60 or window.roughness > _LOOSE:
+        return False
+    changes = _changes(values)
+    usual = median(changes)
+    noise = median(abs(change - usual) for change in changes) / window.growth
+    return window.roughness**2 - noise**2 <= 0.07**2
+
+
+def _rises_often(values: Sequence[float]) -> bool:
+    """Two steps are not yet growth that goes on. Each can show in two buckets."""
+    changes = _changes(values)
+    for _ in range(2):
+        place = max(range(len(changes) - 1), key=lambda p: changes[p] + changes[p + 1])
+        changes[place : place + 2] = 0.0, 0.0
+    return sum(changes) >= 0.15 * (values[-1] - values[0])
 
 
 def _keeps_pace(window: _Window) -> bool:

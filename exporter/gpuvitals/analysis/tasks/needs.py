@@ -101,13 +101,13 @@ class Needs:
         """The suspected deaths of this task's app in its pool."""
         return self._shelf(task).ooms
 
-    def count_oom(self, task: Task) -> Task:
-        """Add this task to them, and return it marked as counted."""
-        shelf = self._shelf(task)
-        shelf.ooms += 1
-        memo = replace(task.memo, counted=True, app_ooms=shelf.ooms)
-        shelf.tasks = [replace(t, memo=memo) if t.id == task.id else t for t in shelf.tasks]
-        return replace(task, memo=memo)
+    def amend(self, task: Task) -> None:
+        """Put a task in the place of its earlier form."""
+        if entry := self._entry(task.owner):
+            shelf = self._shelf(task)
+            shelf.tasks = [replace(task, curve=()) if t.id == task.id else t for t in shelf.tasks]
+            shelf.ooms = max(shelf.ooms, task.memo.app_ooms)
+            entry.summarise()
 
     def recent(self, owner: Owner) -> Iterator[Task]:
         """The tasks that this app's need comes from, without their curves."""

@@ -4,10 +4,11 @@ from gpuvitals.analysis.tasks.fits import judge_fits
 from gpuvitals.analysis.tasks.growth import exhaustion_seconds
 from gpuvitals.analysis.tasks.leak import LeakWatch
 from gpuvitals.analysis.tasks.needs import Needs
+from gpuvitals.analysis.tasks.ramp import LEAST_RISE
 from gpuvitals.analysis.tasks.run import Label, Run
 from gpuvitals.model.tasks import OwnerKind, Usage
 
-_FOREIGN_SECONDS = 10.0
+_SETTLING_SECONDS = 10.0  # a task's memory is in use a moment before and after it is listed
 
 
 def free_bytes(usage: Usage) -> int | None:
@@ -26,7 +27,7 @@ class Pool:
         self.room: int | None = None  # for judged tasks: the capacity less what all others hold
         self.exhaustion: float | None = None
         self._unattributed: LeakWatch | None = None
-        self._roomy_at = float("-inf")
+        self._roomy_at = self._hidden_at = float("-inf")
 
     def judge(self, usage: Usage, needs: Needs, judged: frozenset[OwnerKind], at: float) -> None:
         """Work out the fits and the forecast, once the runs have taken this sample."""
@@ -40,7 +41,7 @@ class Pool:
         if free is None:
             self.room = None
         else:
-            held = sum(run.memory or 0 for run in ours if not run.desktop)
+            held = sum(run.memory or 0 for run in ours)
             self._note_room(min(free + held, self.capacity or 0), at)
             known = {run: need for run in ours if (need := needs.need(run.owner, key))}
             fits = judge_fits(known, free, at)
@@ -48,15 +49,17 @@ class Pool:
             run.judge(fits.get(run), self.exhaustion if run.phase == "leak" else None)
 
     def _note_room(self, room: int, at: float) -> None:
-        """A task's memory is in use a moment before and after it is listed, so a fall must last."""
-        if self.room is None or room >= self.room or at - self._roomy_at > _FOREIGN_SECONDS:
+        if self.room is None or room >= self.room or at - self._roomy_at > _SETTLING_SECONDS:
             self.room, self._roomy_at = room, at
 
     def _unattributed_leak(self, used: int | None, at: float) -> float:
-        if used is None:
+        level = max((used or 0) - sum(run.memory or 0 for run in self.runs.values()), 0)
+        if level >= LEAST_RISE:
+            self._hidden_at = at
+        elif at - self._hidden_at > _SETTLING_SECONDS:
+            # Whatever held it has gone, and its past says nothing about the next.
             self._unattributed = None
             return 0.0
-        level = max(used - sum(run.memory or 0 for run in self.runs.values()), 0)
         self._unattributed = self._unattributed or LeakWatch(at, level)
         self._unattributed.add(at, level)
         return self._unattributed.rate or 0.0

@@ -98,11 +98,6 @@ class Run:
         return self.growth.phase if self.growth else None
 
     @property
-    def desktop(self) -> bool:
-        """Whether it draws on a screen."""
-        return any(process.graphics for process in self._members)
-
-    @property
     def joined(self) -> bool:
         """Whether its processes were on the card before this run began."""
         return not self._unbroken
@@ -177,7 +172,7 @@ class Run:
                 ramp_seconds=self._ramp_seconds(),
                 exhaustion_seconds=self.exhaustion,
                 fits=self.fits,
-                desktop=self.desktop,
+                desktop=any(process.graphics for process in self._members),
                 curve=self._curve.points(),
                 memo=record.memo,
             )
@@ -200,8 +195,8 @@ class Run:
         due = (
             saved is None
             or age >= (_IDLE_SAVE_SECONDS if task is saved else _SAVE_SECONDS)
-            # A restart must not cost a task its ramp time.
-            or (saved.phase == "ramp" and task.phase != "ramp")
+            # A crash must not cost a task its ramp time or its leak.
+            or saved.phase != task.phase
         )
         if due:
             self._saved, self._saved_at = task, at
@@ -237,5 +232,5 @@ def reopened(task: Task, boot: str, now: Moment) -> Task:
         ended=None,
         suspected_oom=False,
         curve=(*curve, (round(age, 2), 0)) if curve else (),
-        memo=Memo(boot, origin, now.steady, now.wall, counted=memo.counted),
+        memo=Memo(boot, origin, now.steady, now.wall, counted=memo.counted, app_ooms=memo.app_ooms),
     )

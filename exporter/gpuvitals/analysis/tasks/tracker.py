@@ -115,6 +115,8 @@ class Tracker:
                 self._close_unseen(task, now)
         for processes, run in arrivals:
             label = label_of(processes[0].identity.owner)
+            if run:
+                self._clear(self._earlier(key, processes, now))
             run = pool.runs[label] = run or self._start(usage, processes, watched, now)
             self._finished.hide(key, label)
             run.update(processes, free_bytes(usage), now)
@@ -122,19 +124,30 @@ class Tracker:
 
     def _start(self, usage: Usage, processes: Sequence[Process], watched: bool, now: Moment) -> Run:
         key = usage.uuid, usage.mig_instance
-        if earlier := self._earlier(key, processes, now):
+        earlier = self._earlier(key, processes, now)
+        if earlier and pool_of(earlier) == key:
             self._finished.remove(earlier)
             self._needs.unlearn(earlier)
             self._suspects.pop(earlier.id, None)
             self._unsaved.pop(earlier.id, None)
             self._apps = None
-            if pool_of(earlier) == key:
-                return Run(reopened(earlier, self._boot, now), now, watched)
-            # It has resumed on another card, so here it was no death.
-            memo = replace(earlier.memo, cut_short=False)
-            self._record(replace(earlier, suspected_oom=False, memo=memo), now.steady)
+            return Run(reopened(earlier, self._boot, now), now, watched)
+        self._clear(earlier)
         memo = Memo(self._boot, now.steady, now.steady, now.wall, joined=not watched)
         return Run(new_task(usage, processes, now, memo), now, watched)
+
+    def _clear(self, task: Task | None) -> None:
+        """Take back the suspicion against a task whose work goes on under another record."""
+        if task and task.memo.cut_short:
+            self._suspects.pop(task.id, None)
+            memo = replace(task.memo, cut_short=False)
+            self._amend(replace(task, suspected_oom=False, memo=memo))
+
+    def _amend(self, task: Task) -> None:
+        self._unsaved[task.id] = task
+        self._finished.amend(task)
+        self._needs.amend(task)
+        self._tasks = self._apps = None
 
     def _earlier(self, pool: PoolKey, processes: Sequence[Process], now: Moment) -> Task | None:
         """The ended task that these processes carry on."""
@@ -170,7 +183,7 @@ class Tracker:
         memo = task.memo
         glimpsed = memo.joined and memo.seen - memo.origin < 60 and not task.suspected_oom
         teaches = task.owner.kind in self._judged and bool(task.peak_bytes) and not glimpsed
-        memo = replace(memo, teaches=teaches, app_ooms=self._needs.ooms(task))
+        memo = replace(memo, teaches=teaches, app_ooms=max(memo.app_ooms, self._needs.ooms(task)))
         task = self._unsaved[task.id] = replace(task, memo=memo)
         self._file(task, at)
 
@@ -207,9 +220,8 @@ class Tracker:
         for ended, task in list(self._suspects.values()):
             if at - ended >= RESUME_SECONDS:
                 del self._suspects[task.id]
-                counted = self._unsaved[task.id] = self._needs.count_oom(task)
-                self._finished.amend(counted)
-                self._apps = None
+                memo = replace(task.memo, counted=True, app_ooms=self._needs.ooms(task) + 1)
+                self._amend(replace(task, memo=memo))
         if self._finished.expire(at):
             self._tasks = None
         if self._needs.expire(at):

@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuvitals.analysis.tasks.curve import Curve
+from gpuvitals.model.tasks import HISTORY_LENGTH, Owner, Task
+from gpuvitals.store import tasks as store
+
+
+def rows(bench):
+    return bench.connection.execute("SELECT count(*) FROM tasks").fetchone()[0]
+
+
+def copies(task, count, apps):
+    return [
+        replace(task, id=str(n), ended=task.ended - n, owner=replace(task.owner, app=f"{n % apps}"))
+        for n in range(count)
+    ]
+
+
+def test_a_task_comes_back_as_it_was(idle):
+    idle.run('it\'s "é"; --')
+    assert store.load(idle.connection, idle.now.wall) == list(idle.tracker.history())
+
+
+def test_the_first_released_form_is_read_with_fields_missing_or_unknown(bench):
+    body = (
+        '{"id":"a","uuid":"A","mig_instance":"","running":false,"started":1,"ended":2,"new":[1],'
+        '"owner":{"kind":"boinc","app":"x","task":"y","newer":true},"memo":{"newest":0}}'
+    )
+    for row in (
+        ("a", body, "[[0,5]]"),
+        ("broken", "{", "[]"),
+        ("not text", b"\xff", "[]"),
+        ("of a later kind", body.replace("boinc", "pbs"), "[]"),
+    ):
+        bench.connection.execute("INSERT INTO tasks VALUES (?, 'other', 2, ?, ?)", row)
+    expected = Task("a", "A", "", Owner("boinc", "x", "y"), False, 1, 2, curve=((0, 5),))
+    assert store.load(bench.connection, 3) == [expected]
+
+
+def test_retention_is_bounded_by_count_and_by_age(idle):
+    idle.run("r")
+    (task,), now = idle.tracker.history(), idle.now.wall
+    store.save(idle.connection, copies(task, 500, apps=1), now)
+    assert rows(idle) == store.MOST_ON_A_SHELF + 1
+    store.save(idle.connection, copies(task, 3000, apps=50), now)
+    assert rows(idle) == store.MOST_TASKS
+    later = now + store.KEPT_SECONDS + 1
+    assert store.load(idle.connection, later) == []
+    store.save(idle.connection, [replace(task, ended=later)], later)
+    assert rows(idle) == 1
+
+
+def test_a_rare_app_keeps_its_need_beside_a_busy_one(idle):
+    idle.run("r", app="rare")
+    (task,) = idle.tracker.history()
+    idle.skip(5000)
+    store.save(idle.connection, copies(replace(task, ended=idle.now.wall), 3000, 1), idle.now.wall)
+    idle.restart()
+    assert [app.app for app in idle.tracker.apps(idle.now)] == ["0", "rare"]
+    assert len(idle.tracker.history()) == HISTORY_LENGTH
+
+
+@given(st.lists(st.tuples(st.floats(0, 100), st.integers(0, 1 << 37)), min_size=30, max_size=200))
+def test_a_thinned_curve_is_short_and_in_order_and_keeps_its_peak_and_ends(samples):
+    curve, at = Curve(slots=4), 0.0
+    for gap, level in samples:
+        at += gap
+        curve.add(at, level)
+        assert len(curve.points()) <= 16
+    times, levels = zip(*curve.closed(at), strict=True)
+    assert len(times) <= 10
+    assert list(times) == sorted(times)
+    assert max(levels) == max(level for _, level in samples)
+    assert (levels[0], levels[-1]) == (samples[0][1], samples[-1][1])
