@@ -30,7 +30,8 @@ LOWEST_CONTRAST = """() => {
     const colour = getComputedStyle(e).backgroundColor;
     return colour === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : colour;
   };
-  return Math.min(...[...document.querySelectorAll("body *")].filter((e) => e.innerText).map((e) => {
+  const texts = [...document.querySelectorAll("body *")].filter((e) => e.innerText);
+  return Math.min(...texts.map((e) => {
     const ratio = luminance(getComputedStyle(e).color) / luminance(behind(e));
     return Math.max(ratio, 1 / ratio);
   }));

@@ -54,6 +54,14 @@ def test_inline_pem(tmp_path, authority):
         assert get(site, tls=authority.trusting(authority.issue("c", "prom"))).status == 200
 
 
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8-sig", "\r\n"), ("utf-16", "\r")])
+def test_pem_as_editors_save_it(tmp_path, authority, encoding, ending):
+    for file in (tmp_path / "server.crt", tmp_path / "server.key"):
+        file.write_bytes(file.read_text().strip().replace("\n", ending).encode(encoding))
+    with serving(config=configure(tmp_path, tls_server_config=TLS)) as site:
+        assert get(site, tls=authority.trusting()).status == 200
+
+
 def admitted(site, context):
     try:
         return get(site, tls=context).status == 200
@@ -183,8 +191,9 @@ def test_the_file_as_editors_save_it(tmp_path, encoding):
 @pytest.mark.parametrize("text", ["", "# nothing yet\n", "http_server_config: {http2: false}"])
 def test_a_file_that_asks_for_nothing(tmp_path, text):
     (tmp_path / "web.yml").write_text(text)
-    with serving(config=tmp_path / "web.yml") as site:
+    with capture_logs() as logs, serving(config=tmp_path / "web.yml") as site:
         assert get(site).status == 200
+    assert "neither TLS nor passwords" in logs[0]["event"]
 
 
 @pytest.mark.parametrize(

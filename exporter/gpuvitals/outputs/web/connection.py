@@ -23,6 +23,7 @@ ASLEEP = 0
 _TLS_HANDSHAKE = b"\x16"
 _RESET = struct.pack("ii", 1, 0)
 _LINGER_SECONDS = 1
+_PIPELINE_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,9 +107,9 @@ class Connection:
             rest = rest[sent:]
 
     def await_request(self) -> Step[None]:
-        """Wait between requests. Others get their turn even if the next is already here."""
+        """Wait between requests. A client that sends many at once is served at a slow pace."""
         if self._received:
-            yield EVENT_WRITE
+            yield from self.sleep_until(time.monotonic() + _PIPELINE_SECONDS)
         else:
             self.allow(self._limits.idle_seconds)
             yield EVENT_READ

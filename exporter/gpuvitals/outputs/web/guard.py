@@ -56,6 +56,8 @@ class Guard:
             self._load(first=True)
         except UserError as error:
             raise UserError(f"--web.config.file {path}: {error}") from error
+        if not self.tls and not self._passwords:
+            log.warning("the web configuration sets neither TLS nor passwords", file=str(path))
 
     def _load(self, first: bool) -> None:
         # Each file is stamped before it is read, so that a change in between is not missed.

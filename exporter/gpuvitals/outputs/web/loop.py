@@ -71,7 +71,7 @@ class Loop:
         timeout = None if soonest is None else soonest - time.monotonic()
         for key, _ in self._selector.select(timeout):
             if key.fileobj is self._listener:
-                self._accept()
+                self._accept_some()
             elif key.fileobj is self._bell:
                 self._bell.recv(4096)
             else:
@@ -84,8 +84,13 @@ class Loop:
         for connection in [each for each in self._talks if each.deadline <= now]:
             self._advance(connection, late=True)
 
-    def _accept(self) -> None:
-        """Take one connection a turn, so that a flood cannot push out one that is ready."""
+    def _accept_some(self) -> None:
+        """Take so few that each has many turns before a flood can push it out."""
+        for _ in range(1 + self._limits.connections // 16):
+            if not self._accept():
+                return
+
+    def _accept(self) -> bool:
         try:
             accepted, peer = self._listener.accept()
         except OSError as error:
@@ -93,12 +98,13 @@ class Loop:
                 self._make_room()
             elif error.errno in _EXHAUSTED:
                 time.sleep(0.1)  # the listener stays readable, so we would spin
-            return
+            return False
         if len(self._talks) >= self._limits.connections:
             self._make_room()
         connection = Connection(accepted, peer[0], self._limits)
         self._talks[connection] = self._converse(connection)
         self._advance(connection)
+        return True
 
     def _make_room(self) -> None:
         """Drop the stalest connection of the address that holds the most."""

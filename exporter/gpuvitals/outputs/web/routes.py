@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import msgspec
@@ -33,7 +33,8 @@ def _json(document: Callable[[Snapshot], documents.Document]) -> _Route:
 
 
 def _file(name: str) -> _Route:
-    return _Route({"Content-Type": page.FILES[name]}, lambda _: page.file(name))
+    read = cache(partial(page.file, name))
+    return _Route({"Content-Type": page.FILES[name]}, lambda _: read())
 
 
 def _compressed(response: Response) -> Response:

@@ -58,7 +58,7 @@ def _pem(config: TlsConfig, name: str, folder: Path) -> str:
         raise UserError(f"tls_server_config lacks {name}_file")
     content: bytes = read_bytes(folder / file) if file else inline.encode(errors="replace")
     # A byte-order mark or a comment may stand around the blocks, which are ASCII.
-    text = content.replace(b"\0", b"").decode("ascii", errors="ignore")
+    text = "\n".join(content.replace(b"\0", b"").decode("ascii", errors="ignore").splitlines())
     if "-----BEGIN " not in text:
         raise UserError(f"{folder / file if file else name} is not in PEM format")
     return text
