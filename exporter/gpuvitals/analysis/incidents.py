@@ -37,7 +37,8 @@ _NAMED_CAUSE = re.compile(r"caused by previous Xid ([0-9]{1,9})\W*$")
 
 class _Seen(NamedTuple):
     event: Event
-    root: int
+    root: int  # the Xid that began its incident
+    card_wide: bool  # that was no program's own error, and no mere notice
 
 
 class Incidents:
@@ -53,40 +54,41 @@ class Incidents:
             return event
         card = (event.host, event.pci or event.uuid)
         seen = self._cards[card] = self._cards.pop(card, {})
-        root = _root(event, code, seen)
-        # Of the aftermath, only what keeps an incident going is worth remembering.
-        if root is not None or code not in FOLLOWS_ANY or code == 45:
-            seen.pop(code, None)
-            seen[code] = _Seen(event, code if root is None else root)
+        cause = _cause(event, code, seen)
+        seen.pop(code, None)
+        card_wide = event.cause not in ("app", "info") or event.action in CRITICAL_ACTIONS
+        seen[code] = cause._replace(event=event) if cause else _Seen(event, code, card_wide)
         if len(seen) > _MOST_CODES:
             del seen[next(iter(seen))]
         if len(self._cards) > _MOST_CARDS:
             del self._cards[next(iter(self._cards))]
-        return event if root is None else replace(event, follows=root)
+        return replace(event, follows=cause.root) if cause else event
 
 
-def _root(event: Event, code: int, seen: Mapping[int, _Seen]) -> int | None:
-    """The Xid that began the incident that `event` belongs to."""
+def _cause(event: Event, code: int, seen: Mapping[int, _Seen]) -> _Seen | None:
+    """The latest event of the incident that `event` belongs to."""
     if named := _NAMED_CAUSE.search(event.message):
         cause = seen.get(int(named[1]))
-        return cause.root if cause and _is_near(cause.event, event) else int(named[1])
+        known = cause is not None and _is_near(cause.event, event)
+        return cause if known else _Seen(event, int(named[1]), card_wide=False)
     causes = [
         each
         for earlier, each in seen.items()
-        if _is_near(each.event, event) and _brings_about(earlier, each.event, code, event)
+        if _is_near(each.event, event) and _brings_about(earlier, each, code, event)
     ]
     critical = [each for each in causes if each.event.action in CRITICAL_ACTIONS]
-    return (critical or causes)[-1].root if causes else None
+    return (critical or causes)[-1] if causes else None
 
 
-def _brings_about(first: int, earlier: Event, code: int, event: Event) -> bool:
+def _brings_about(first: int, cause: _Seen, code: int, event: Event) -> bool:
     if first == _OFF_THE_BUS:
         return event.code != _OFF_THE_BUS
     if code not in FOLLOWS_ANY and first not in FOLLOWS.get(code, ()):
         return False
-    if earlier.cause not in ("app", "info") or earlier.action in CRITICAL_ACTIONS:
+    if cause.card_wide:
         return True
     # A program's own error reaches neither another program nor the card as a whole.
+    earlier = cause.event
     if event.action in CRITICAL_ACTIONS or earlier.mig_instance != event.mig_instance:
         return False
     if earlier.pid and event.pid:

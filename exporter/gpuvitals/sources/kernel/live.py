@@ -35,8 +35,16 @@ class KernelLog:
     """Follows /dev/kmsg, the journal where that is unreadable, or a file of the same records."""
 
     def __init__(
-        self, paths: Paths, boot_id: str, cursor: LogCursor | None, *, follow: bool = True
+        self,
+        paths: Paths,
+        boot_id: str,
+        cursor: LogCursor | None,
+        *,
+        follow: bool = True,
+        device: Path = DEFAULT_KMSG,
     ) -> None:
+        """The journal stands in only for `device`, never for a path that the user chose."""
+        self._is_default = paths.kmsg == device
         self.source: LogSource = "kmsg"
         self.up = False
         self.detail = ""
@@ -136,7 +144,7 @@ class KernelLog:
             self.up, self.detail = True, ""
         except OSError as error:
             self._refusal = f"cannot read {self._paths.kmsg} ({error.strerror})"
-            if self._paths.kmsg == DEFAULT_KMSG:
+            if self._is_default:
                 self._open_journal(steady)
             else:
                 self._go_down(steady, f"{self._refusal}: check --kmsg.path and who may read it")
@@ -148,7 +156,7 @@ class KernelLog:
             self._unwatch()
             self._backlog = True
             return streams.open_special(path)
-        if path == DEFAULT_KMSG:
+        if self._is_default:
             path.stat()  # where it is missing, the journal is a better hope than waiting for it
         self._watch = self._watch or streams.Watch(path)
         return streams.open_file(path, self._watch)

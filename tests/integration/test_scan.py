@@ -1,0 +1,125 @@
+"""`gpuvitals scan` as people and scripts run it."""
+
+import gzip
+import json
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.support.kernel_log import CASES, record, records, xid
+from tests.support.programs import GPUVITALS, gpuvitals, need
+
+
+def test_every_case(tmp_path):
+    for case in CASES:
+        (tmp_path / case["id"]).write_text(case["log"], "utf-8")
+    result = gpuvitals("scan", "--json", *(case["id"] for case in CASES), cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (1, "")
+    wanted = [{"source": c["id"], "count": 1, **event} for c in CASES for event in c["events"]]
+    events = json.loads(result.stdout)["events"]
+    assert [{key: e[key] for key in w} for e, w in zip(events, wanted, strict=True)] == wanted
+    assert all(event["name"] and event["advice"] for event in events)
+
+
+@pytest.mark.parametrize(
+    ("log", "flags", "status", "words"),
+    [
+        ("", [], 0, "No GPU faults found."),
+        (f"{xid(31)}\n{xid(43)}", [], 0, "2 events, 1 incident."),
+        ("NVRM: GPU 0000:0f:00.0 is already bound to vfio-pci.", [], 0, "on purpose"),
+        (xid(79), [], 1, "Reboot the machine."),
+        (xid(999), [], 1, "Xid 999: unknown"),
+        (xid(109), ["--xid.action", "109=none"], 0, "Xid 109"),
+        (xid(31), ["--xid.action", "31=reset_gpu"], 1, "reset_gpu"),
+    ],
+)
+def test_exit_status(log, flags, status, words):
+    result = gpuvitals("scan", *flags, "-", input=log)
+    assert result.returncode == status
+    assert words in result.stdout
+
+
+def test_people_see_one_incident_and_the_gravest_first():
+    log = [xid(31, pid=1), xid(48), *(xid(45, pid=n) for n in range(13_000))]
+    lines = gpuvitals("scan", "-", input="\n".join(log)).stdout.splitlines()
+    assert lines[0] == "0000:3b:00  Xid 48: uncorrectable memory error"
+    assert any("Xid 45" in line and "13,000" in line for line in lines)
+    assert len(lines) < 20
+
+
+def test_a_grave_fault_is_shown_behind_any_number_of_others():
+    log = [*(xid(31, pci=f"{n:04x}:00:00") for n in range(300)), xid(79)]
+    output = gpuvitals("scan", "-", input="\n".join(log)).stdout
+    assert "Xid 79" in output.splitlines()[0]
+    assert "Not shown: 100 events" in output
+
+
+def test_a_name_stays_text_in_any_terminal():
+    log = record(1, xid(name="\x1b[2J[red]名")).decode()
+    result = gpuvitals("scan", "-", input=log, env={"PYTHONIOENCODING": "latin-1"})
+    assert "?[2J[red]? (pid 822)" in result.stdout
+
+
+def test_a_damaged_file_costs_neither_its_events_nor_the_other_files(tmp_path):
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(f"{xid()}\n".encode())[:-6])
+    (tmp_path / "whole").write_text(xid(79))
+    result = gpuvitals("scan", "--json", "cut.gz", "whole", cwd=tmp_path)
+    assert [event["code"] for event in json.loads(result.stdout)["events"]] == [31, 79]
+    assert result.returncode == 2
+    assert result.stderr == "gpuvitals: cut.gz: it is truncated, and was read as far as it goes\n"
+
+
+@pytest.mark.parametrize(
+    "arguments", [["missing"], ["."], ["--kmsg.path", "missing"], ["--xid.action", "x", "-"]]
+)
+def test_an_error_is_one_line(tmp_path, arguments):
+    result = gpuvitals("scan", "--json", *arguments, cwd=tmp_path, input="")
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+
+
+def test_without_files_it_reads_this_boot(tmp_path):
+    (tmp_path / "kmsg").write_bytes(records([xid(48), xid(45)]))
+    result = gpuvitals("scan", "--json", "--kmsg.path", tmp_path / "kmsg")
+    assert [(e["code"], e["follows"]) for e in json.loads(result.stdout)["events"]] == [
+        (48, None),
+        (45, 48),
+    ]
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    (tmp_path / "[b]kern.log").write_text(xid())
+    ours, theirs = pty.openpty()
+    command = [*GPUVITALS, "scan", "--json", tmp_path / "[b]kern.log"]
+    env = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=env) as child:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while data := os.read(ours, 4096):
+                shown += data
+        assert len(json.load(child.stdout)["events"]) == 1
+    os.close(ours)
+    assert b"[b]kern.log" in shown
+    assert b"bytes" in shown
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["", "-r", "-x", "-t", "-T", "-e", "-d", "-H -P", "-x -T -L=always", "--time-format=iso", "-J"],
+)
+def test_what_the_real_dmesg_prints(tmp_path, options):
+    ring = [xid(), "nvidia 0000:42:00.0: PCIe Bus Error: severity=Corrected", xid(43, name="a b")]
+    (tmp_path / "ring").write_text("".join(f"<4>[   1.00000{n}] {t}\n" for n, t in enumerate(ring)))
+    command = [need("dmesg"), "--file", tmp_path / "ring", *options.split()]
+    printed = subprocess.run(command, capture_output=True, check=True).stdout
+    events = json.loads(gpuvitals("scan", "--json", "-", input=printed, text=False).stdout)[
+        "events"
+    ]
+    assert [(e["code"], e["process"]) for e in events] == [
+        (31, "python3"),
+        (None, None),
+        (43, "a b"),
+    ]

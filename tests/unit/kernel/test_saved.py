@@ -1,0 +1,222 @@
+"""Logs as people have them."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import random
+import tracemalloc
+from datetime import datetime, timezone
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuvitals.model.errors import UserError
+from gpuvitals.sources.kernel.saved import events_in, saved_events
+from tests.support.kernel_log import CASES, MISMATCH, NOW, codes, scan, xid
+
+LOCAL = datetime(2026, 3, 4, 9, 15, 30).timestamp()
+UTC = datetime(2026, 3, 4, 9, 15, 30, tzinfo=timezone.utc).timestamp()
+ALL_CASES = "".join(case["log"] + "\n" for case in CASES)
+LOG = "".join(f"[  1.00000{n}] {text}\n" for n, text in enumerate([xid(name="é"), *MISMATCH]))
+
+
+@pytest.mark.parametrize(
+    ("header", "time", "uptime", "host"),
+    [
+        ("[   12.500000] ", None, 12.5, ""),
+        ("[   12.500000][ T6115] ", None, 12.5, ""),
+        ("[   12.500000 <    0.100000>] ", None, 12.5, ""),
+        ("[<    0.100000>] ", None, None, ""),
+        ("[Mar 4 09:15] ", None, None, ""),
+        ("[Wed Mar  4 09:15:30 2026] ", LOCAL, None, ""),
+        ("[Mi Mär  4 09:15:30 2026] ", LOCAL, None, ""),
+        ("[mer. mars  4 09:15:30 2026 <    0.100000>] ", LOCAL, None, ""),
+        ("[水  3月  4 09:15:30 2026] ", LOCAL, None, ""),
+        ("[Чт мар  4 09:15:30 2026] ", LOCAL, None, ""),
+        ("[พ. มี.ค.  4 09:15:30 2026] ", None, None, ""),
+        ("kern  :err   : 2026-03-04T10:15:30,000000+01:00 ", UTC, None, ""),
+        ("Mar  4 09:15:30 box kernel: [   12.500000] ", LOCAL, 12.5, "box"),
+        (" 3月 04 09:15:30 box kernel: ", LOCAL, None, "box"),
+        ("M\udce4r 04 09:15:30 b\udcf6x kernel: ", None, None, "b\ufffdx"),
+        ("Dec  4 09:15:30 kernel: ", datetime(2025, 12, 4, 9, 15, 30).timestamp(), None, ""),
+        ("Feb 29 09:15:30 kernel: ", datetime(2024, 2, 29, 9, 15, 30).timestamp(), None, ""),
+        ("Mar  4 09:15:30 box kern.warn kernel: ", LOCAL, None, "box"),
+        ("Wed Mar  4 09:15:30 2026 kern.warn kernel: [12.5] ", LOCAL, 12.5, ""),
+        ("Wed 2026-03-04 09:15:30 UTC box kernel: ", UTC, None, "box"),
+        ("2026-03-04T04:15:30-0500 box kernel: ", UTC, None, "box"),
+        ("2026-13-45T04:15:30Z box kernel: ", None, None, "box"),
+        (f"{UTC:.6f} box kernel: ", UTC, None, "box"),
+        ("<4>1 2026-03-04T09:15:30Z box kernel - - - [12.5] ", UTC, 12.5, "box"),
+        ("[   12.500000 <    0.1 >] box kernel: ", None, 12.5, "box"),
+        ("/var/log/kern.log.1:17:Mar  4 09:15:30 box kernel: ", LOCAL, None, "box"),
+        ("17:[   12.500000] ", None, 12.5, ""),
+        ("node7: [   12.500000] ", None, 12.5, "node7"),
+        ("10.0.0.1: kern: warning: [2026-03-04T09:15:30Z]: ", UTC, None, "10.0.0.1"),
+        ("04.03.26 09:15\tkernel\t", None, None, ""),
+        ("    > [   12.500000] ", None, 12.5, ""),
+        ("\udcff\udcfe\x01[   12.500000] ", None, 12.5, ""),
+    ],
+)
+def test_headers(header, time, uptime, host):
+    (event,) = scan(["Mar  4 09:15:29 box kernel: hello", header + xid()])
+    assert (event.code, event.time, event.uptime, event.host) == (31, time, uptime, host)
+    assert event.message == "channel 0x0000000a"
+
+
+ENTRIES = [
+    {"_TRANSPORT": "kernel", "MESSAGE": list(xid(name="\x01").encode())},
+    {"_TRANSPORT": "stdout", "MESSAGE": xid(79)},
+    {"_TRANSPORT": "kernel", "MESSAGE": "\n".join(MISMATCH)},
+]
+DMESG = [{"pri": 4, "time": 1.5, "msg": text} for text in (xid(), "\n".join(MISMATCH))]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        LOG.replace("\n", "\r\n"),
+        LOG.replace("\n", "\r"),
+        *(LOG.encode(each) for each in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1")),
+        b"\xff\xfe stray\n" + LOG.encode(),
+        b"saved first as UTF-8\n" * 99 + LOG.encode("utf-16-le"),
+        random.Random(0).randbytes(5000) + b"\n" + LOG.encode(),
+        b"[  0.5] cut sho" + bytes(300_000) + LOG.encode(),
+        "x" * 1_000_000 + "\n" + LOG,
+        LOG.replace("0000000a", "a" * 1_000_000),
+        *(module.compress(LOG.encode()) for module in (gzip, bz2, lzma)),
+        gzip.compress(gzip.compress(LOG.encode("utf-16"))),
+        gzip.compress(LOG[:50].encode()) + gzip.compress(LOG[50:].encode()),
+        *(
+            "".join(start + json.dumps(e) + "\n" for e in ENTRIES)
+            for start in ("", "data: ", "\x1e")
+        ),
+        "\n".join(json.dumps(entry, indent="\t", separators=(",", " : ")) for entry in ENTRIES),
+        json.dumps(ENTRIES, indent=2),
+        json.dumps({"dmesg": DMESG}, indent=3).replace("},\n      {", "},{"),
+    ],
+    ids=lambda log: ascii(log[:20]),
+)
+@pytest.mark.parametrize("size", [None, 4093])
+def test_however_it_was_saved(log, size):
+    events = scan(log, size=size)
+    assert codes(events) == [("xid", 31), ("api_mismatch", None)]
+    assert events[1].module_version == "535.171.04"
+    assert len(events[0].message) <= 500
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_a_truncated_file_gives_what_it_holds_and_then_says_so(module):
+    noise = random.Random(0).randbytes(150_000).hex("\n", 40)
+    small_blocks = {"compresslevel": 1} if module is bz2 else {}
+    whole = module.compress(f"{xid()}\n{noise}\n{xid(43)}\n".encode(), **small_blocks)
+    events = saved_events(io.BytesIO(whole[:-2000]).read, "log", NOW)
+    assert next(events).code == 31
+    with pytest.raises(UserError, match="truncated"):
+        next(events)
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        (b"LPKSHHRH" + bytes(200) + xid().encode(), "journalctl --file"),
+        (gzip.compress(b"LPKSHHRH" + bytes(200)), "journalctl --file"),
+        (b"PK\x03\x04abc", "unzip"),
+        (random.Random(1).randbytes(5000), "binary"),
+        (b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 50, "damaged"),
+    ],
+    ids=["journal", "packed journal", "zip", "noise", "bad gzip"],
+)
+def test_what_is_no_log_is_refused(log, words):
+    with pytest.raises(UserError, match=words):
+        scan(log)
+
+
+def test_an_empty_log_has_no_events():
+    assert scan(b"") == scan(gzip.compress(b"")) == []
+
+
+def test_a_bug_report_counts_each_line_once():
+    twice, earlier, later = [xid(), xid()], xid(79), xid(43)
+    report = [
+        "Start of NVIDIA bug report log file.  Please include this file",
+        "  /var/log/kern.log:",
+        f"2026-03-01T08:00:00+05:30 box kernel: [  7.000000] {earlier}",
+        *(f"2026-03-04T09:15:30+05:30 box kernel: [ 12.00000{n}] {xid()}" for n in (1, 2)),
+        "  journalctl -b -0:",
+        *(f"Mar 04 09:15:31 box kernel: {text}" for text in (*twice, later)),
+        "  journalctl -b -1:",
+        f"Mar 01 08:00:00 box kernel: {earlier}",
+        "  journalctl -b -2:",
+        f"Feb 11 08:07:00 box kernel: {earlier}",
+        "____________________________________________",
+        *(f"[ 12.00000{n}] {text}" for n, text in enumerate((*twice, later, xid()), 1)),
+    ]
+    assert [event.code for event in scan(report)] == [79, 31, 31, 43, 79, 31]
+    assert len(scan(report[1:], name="nvidia-bug-report.log")) == 6
+    assert len(scan(report[1:])) == 12
+
+
+def test_a_bug_report_matches_summed_repeats_with_their_lines():
+    report = [
+        f"Mar  4 09:15:30 box kernel: {xid()}",
+        f"Mar  4 09:15:50 box kernel: message repeated 2 times: [ {xid()}]",
+        "dmesg:",
+        *(f"[ 12.00000{n}] {xid()}" for n in range(4)),
+    ]
+    assert sum(event.count for event in scan(report, name="nvidia-bug-report.log")) == 4
+
+
+def test_memory_does_not_grow_with_the_log():
+    def peak(blocks):
+        lines = (f"Mar  4 09:15:30 box kernel: {xid(79, pci=f'{n:04x}:00:00')}\n" for n in blocks)
+        tracemalloc.start()
+        count = sum(1 for _ in events_in(map(str.encode, lines), "log", NOW))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert count == len(blocks)
+        return most
+
+    assert peak(range(2000)) < peak(range(200)) + 50_000
+
+
+LINES = st.sampled_from(ALL_CASES.encode().splitlines())
+
+
+@st.composite
+def mangled_lines(draw):
+    line, other = draw(LINES), draw(LINES)
+    head, tail = draw(st.integers(0, len(line))), draw(st.integers(0, len(other)))
+    return line[:head] + draw(st.binary(max_size=8)) + other[tail:]
+
+
+LOGS = st.lists(LINES | mangled_lines() | st.binary(), max_size=30)
+
+
+@given(LOGS, st.sampled_from(["log", "nvidia-bug-report.log"]))
+def test_no_input_crashes_the_parser(lines, name):
+    try:
+        events = scan(b"\n".join(lines), name)
+    except UserError:
+        return
+    for event in events:
+        assert (event.message + (event.process or "") + event.host).isprintable()
+
+
+@given(LOGS, st.data())
+def test_no_cut_into_blocks_changes_the_result(lines, data):
+    lines = [line + b"\n" for line in lines]
+    cuts = sorted(data.draw(st.sets(st.integers(0, len(lines)))) | {0, len(lines)})
+    blocks = [b"".join(lines[start:end]) for start, end in pairwise(cuts)]
+    whole = [b"".join(lines)]
+    assert list(events_in(blocks, "log", NOW)) == list(events_in(whole, "log", NOW))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_no_size_of_reads_changes_the_result(encoding, size):
+    log = ALL_CASES * 12  # longer than a block
+    assert scan(log.encode(encoding), size=size) == scan(log)
