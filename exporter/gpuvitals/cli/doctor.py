@@ -23,7 +23,8 @@ from gpuvitals.cli.options import (
     xid_action_flag,
 )
 from gpuvitals.model.errors import UserError
-from gpuvitals.model.host import Finding
+from gpuvitals.model.host import Finding, Paths
+from gpuvitals.model.nvml import Survey
 from gpuvitals.simulator.layout import child_command
 from gpuvitals.sources.host.gather import gather
 from gpuvitals.sources.host.program import running_process, this_shell
@@ -67,11 +68,10 @@ def command(as_json: bool, pid: int | None, **flags: Any) -> int:
     paths = paths_from(flags)
     subject = running_process(paths, pid) if pid else this_shell()
     catalogue = Catalogue(parse_overrides(flags["xid_action"]))
-    child = child_command(flags["simulation"]) if flags["simulation"] else None
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(boot_log, paths, _LOG_SECONDS)
         # NVML goes before the files, since starting it may load the module and make its nodes.
-        nvml = survey(paths, flags["nvml_timeout"], child)
+        nvml = _ask_nvml(paths, flags)
         facts = gather(paths, nvml, subject)
     needs = Needs(flags["require_compute"], flags["require_cuda"])
     try:
@@ -86,6 +86,14 @@ def command(as_json: bool, pid: int | None, **flags: Any) -> int:
     else:
         _show(findings)
     return int(any(finding.status == "fail" for finding in findings))
+
+
+def _ask_nvml(paths: Paths, flags: dict[str, Any]) -> Survey:
+    child = child_command(flags["simulation"]) if flags["simulation"] else None
+    try:
+        return survey(paths, flags["nvml_timeout"], child)
+    except OSError as error:
+        return Survey("error", f"the process that reads NVML did not start: {error}")
 
 
 def _show(findings: Sequence[Finding]) -> None:

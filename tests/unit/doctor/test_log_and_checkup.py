@@ -87,6 +87,15 @@ def test_what_the_daemon_cannot_see_is_skipped(machine, host):
         assert findings[check].status == "skipped"
 
 
+def test_a_driver_that_is_kept_for_containers_is_not_missed_on_the_host(machine, host):
+    machine.remove_libraries()
+    host.remove("dev/nvidia-uvm")
+    assert problems(checkup(machine)) == {"libcuda": "fail", "device_nodes": "fail"}
+    assert problems(checkup(machine, machine.survey())) == {}
+    host.add_library("home/kubernetes/bin/nvidia/lib64", CUDA, DRIVER)
+    assert problems(checkup(machine, Survey("starting"))) == {}
+
+
 def test_the_checkup_sees_the_machine_change(machine, host):
     assert problems(checkup(machine)) == {}
     host.install_kernel("6.9.0-1-generic", None)
@@ -112,3 +121,22 @@ def test_every_check_has_its_section_and_every_link_leads_to_one(machine):
     sections = set(re.findall(r"^## ([a-z_]+)$", page, re.MULTILINE))
     assert sections == set(machine.examine())
     assert sections == set(re.findall(r"\]\(#([a-z_]+)\)", page))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\xff\0\x1b[2J: \n" * 9, b"9" * 5000, "\u00b2 \u0663.\u0663".encode()],
+    ids=len,
+)
+def test_no_damaged_file_stops_the_doctor(machine, content):
+    machine.add_toolkit("13.0")
+    machine.add_process(70, environ=["CUDA_VISIBLE_DEVICES=0"])
+    machine.host.write("proc/70/status", "Uid:\t0\n")
+    checks = machine.examine(pid=70).keys()
+    for file in [each for each in machine.folder.rglob("*") if each.is_file()]:
+        original = file.read_bytes()
+        file.write_bytes(content)
+        findings = machine.examine(pid=70)
+        file.write_bytes(original)
+        assert findings.keys() == checks
+        assert all(finding.detail.isprintable() for finding in findings.values())

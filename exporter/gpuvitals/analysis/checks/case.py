@@ -13,6 +13,9 @@ from gpuvitals.model.nvml import Survey
 
 Version = tuple[int, ...]
 
+# Where the GPU Operator, GKE and Container-Optimized OS keep a driver that is only for containers.
+_DRIVER_TREES = ("/run/nvidia/driver/", "/home/kubernetes/bin/nvidia/", "/var/lib/nvidia/")
+
 
 class Result(NamedTuple):
     """A finding, before it has its check's name."""
@@ -61,6 +64,14 @@ class Case:
     def for_daemon(self) -> bool:
         """The daemon is sandboxed: what it is denied says nothing of the machine."""
         return self.facts.program is None
+
+    @property
+    def driver_out_of_sight(self) -> bool:
+        """Whether the daemon sees only its own container, or a host whose driver is kept apart."""
+        facts = self.facts
+        apart = any(stray.path.startswith(_DRIVER_TREES) for stray in facts.cuda_elsewhere)
+        elsewhere = not facts.nvml and (apart or self.survey.state == "ok")
+        return self.for_daemon and (facts.contained or elsewhere)
 
     @property
     def program(self) -> Program:

@@ -23,8 +23,8 @@ def device_nodes(case: Case) -> Result:
     facts = case.facts
     if facts.wsl:
         return Result("skipped", "WSL2 reaches the card through /dev/dxg.")
-    if case.for_daemon and (facts.nodes is None or facts.contained):
-        return Result("skipped", "The host's /dev is not in sight.")
+    if case.driver_out_of_sight or (case.for_daemon and facts.nodes is None):
+        return Result("skipped", "The driver's /dev is not in sight.")
     nodes = facts.nodes or {}
     wanted = [*_SHARED, *_card_nodes(case, nodes)]
 

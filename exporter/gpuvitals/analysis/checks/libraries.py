@@ -25,8 +25,9 @@ def libcuda(case: Case) -> Result:
                 _take_off_path(case, stub),
             )
         return Result("ok", f"{found}.")
-    if case.for_daemon and not facts.cuda and (facts.contained or not facts.has_libraries):
-        return Result("skipped", "The host's libraries are not in sight.")
+    unseen = case.driver_out_of_sight or (case.for_daemon and not facts.has_libraries)
+    if unseen and not facts.cuda:
+        return Result("skipped", "The driver's libraries are not in sight: see --path.driver-root.")
     if not facts.cuda:
         return _not_found(case)
     stub, real = facts.cuda[0], next((each for each in facts.cuda if not each.stub), None)
@@ -49,7 +50,7 @@ def _not_found(case: Case) -> Result:
         return Result(
             "fail",
             f"The driver's {CUDA} is installed off the loader's path, as {stray.path}.",
-            f"For everyone: echo {folder} | sudo tee /etc/ld.so.conf.d/nvidia.conf "
+            f"For everyone: echo {folder} | sudo tee -a /etc/ld.so.conf.d/nvidia.conf "
             "&& sudo ldconfig\n"
             f"For this shell: export LD_LIBRARY_PATH={folder}"
             "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}",

@@ -18,7 +18,7 @@ def in_pid_namespace(paths: Paths) -> bool:
     if namespace := link_target(paths.procfs / "self/ns/pid"):
         return namespace != _FIRST_PID_NAMESPACE
     # `self` leads nowhere in the /proc of a namespace that this process is not part of.
-    return os.path.islink(paths.procfs / "self") and not exists(paths.procfs / "self")  # noqa: PTH114
+    return bool(link_target(paths.procfs / "self")) and not exists(paths.procfs / "self")
 
 
 def sees_all_processes(paths: Paths) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from functools import lru_cache
-from pathlib import Path
 
 from gpuvitals.model.host import DriverCard, Paths
 from gpuvitals.model.text import clean
@@ -73,31 +72,31 @@ def driver_cards(paths: Paths, *, described: bool = True) -> tuple[DriverCard, .
 
     So have all without `described`, which asks nothing of a driver that may hang.
     """
-    folder = paths.procfs / "driver/nvidia/gpus"
+    folder = f"{paths.procfs}/driver/nvidia/gpus"
     found = (name for name in names(folder) if _BUS_ID.fullmatch(name.lower()))
     in_order = sorted(found, key=lambda name: (len(name), name.lower()))
     if not described:
         return tuple(DriverCard(name.lower()) for name in in_order)
-    return tuple(_card(paths, folder / name) for name in in_order)
+    return tuple(_card(paths, f"{folder}/{name}/information", name.lower()) for name in in_order)
 
 
-def _card(paths: Paths, folder: Path) -> DriverCard:
-    if is_suspended(paths, folder.name.lower()):
-        return DriverCard(folder.name.lower())
+def _card(paths: Paths, file: str, pci_bus_id: str) -> DriverCard:
+    if is_suspended(paths, pci_bus_id):
+        return DriverCard(pci_bus_id)
     try:
-        return _described(folder, signature(folder / "information"))
+        return _described(file, pci_bus_id, signature(file))
     except _Incomplete as incomplete:
         return incomplete.card
 
 
 @lru_cache(maxsize=256)
-def _described(folder: Path, _signature: object) -> DriverCard:
+def _described(file: str, pci_bus_id: str, _signature: object) -> DriverCard:
     """Read once, since every read takes the driver's lock and keeps a laptop's card awake."""
-    fields = read_fields(folder / "information")
+    fields = read_fields(file)
     uuid, name = fields.get("GPU UUID", ""), fields.get("Model", "")
     minor = fields.get("Device Minor", "")
     card = DriverCard(
-        pci_bus_id=folder.name.lower(),
+        pci_bus_id=pci_bus_id,
         uuid=uuid if _UUID.fullmatch(uuid) else "",
         name="" if name == "Unknown" else clean(name),
         minor=int(minor) if minor.isdecimal() and len(minor) < 6 else None,

@@ -1,4 +1,8 @@
-"""Reading a machine's files, any of which may be missing, forbidden or not a file at all."""
+"""Reading a machine's files, any of which may be missing, forbidden or not a file at all.
+
+The daemon calls these all day, and making a Path costs more than the system call, so they take
+text as well.
+"""
 
 import os
 import stat
@@ -11,32 +15,33 @@ _MOST_LINKS = 40  # the kernel's own limit
 Signature = tuple[int, int, int, int]
 
 
-def read_bytes(path: Path, limit: int = 1 << 16) -> bytes | None:
+def read_bytes(path: Path | str, limit: int = 1 << 16) -> bytes | None:
     """The start of a regular file, or None when it cannot be read."""
+    found = status(path)
+    if found is None or not stat.S_ISREG(found.st_mode):
+        return None
     try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            return None
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             return file.read(limit)
-    except (OSError, ValueError):
+    except OSError:
         return None
 
 
-def read_text(path: Path, limit: int = 1 << 16) -> str:
+def read_text(path: Path | str, limit: int = 1 << 16) -> str:
     """The start of a text file without the space around it; empty when it cannot be read."""
     return (read_bytes(path, limit) or b"").decode("utf-8-sig", "replace").strip()
 
 
-def read_fields(path: Path) -> dict[str, str]:
+def read_fields(path: Path | str) -> dict[str, str]:
     """The `name: value` lines of a file."""
     lines = (line.partition(":") for line in read_text(path).splitlines())
     return {name.strip(): value.strip() for name, _, value in lines}
 
 
-def names(folder: Path) -> list[str]:
+def names(folder: Path | str) -> list[str]:
     """What a folder holds, sorted; nothing when it cannot be listed."""
     try:
-        return sorted(os.listdir(folder))  # noqa: PTH208 - several times faster than iterdir
+        return sorted(os.listdir(folder))  # noqa: PTH208
     except (OSError, ValueError):
         return []
 
@@ -49,20 +54,20 @@ def link_target(path: Path | str) -> str:
         return ""
 
 
-def status(path: Path) -> os.stat_result | None:
+def status(path: Path | str) -> os.stat_result | None:
     """`stat`, or None."""
     try:
-        return path.stat()
+        return os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return None
 
 
-def exists(path: Path) -> bool:
+def exists(path: Path | str) -> bool:
     """Unlike `Path.exists`, this does not raise for a forbidden folder."""
     return status(path) is not None
 
 
-def signature(path: Path) -> Signature | None:
+def signature(path: Path | str) -> Signature | None:
     """What changes when the file does."""
     found = status(path)
     return found and (found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns)
@@ -93,7 +98,7 @@ def resolve(root: Path, path: str) -> str:
 
 def _made_outside(base: str, target: str) -> bool:
     """Whether a link spells out the tree's own place, as one made from outside the tree does."""
-    return target.startswith(f"{base}/") and not exists(Path(base + base))
+    return target.startswith(f"{base}/") and not exists(base + base)
 
 
 def inside(root: Path, path: str) -> Path:

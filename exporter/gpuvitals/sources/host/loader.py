@@ -68,7 +68,7 @@ def loadable_nvml(paths: Paths) -> str | None:
 
 def library_at(tree: Path, path: str) -> Library | None:
     """The library that `tree` has at `path`, unless it is for another architecture."""
-    if tree == ROOT and status(Path(path)) is None:
+    if tree == ROOT and status(path) is None:
         return None  # the common case, without following links by hand
     real = resolve(tree, path)
     file = tree / real.lstrip("/")

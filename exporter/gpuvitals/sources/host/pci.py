@@ -1,6 +1,6 @@
 """The cards as the PCI bus shows them. Nothing here wakes a sleeping card."""
 
-from pathlib import Path
+from functools import lru_cache
 from typing import Literal
 
 from gpuvitals.model.facts import Bus, BusCard
@@ -15,8 +15,8 @@ _BRIDGE_CLASS = "0x0680"
 _FIRST_SWITCH = "0x1ac0"  # below this device id, a bridge is part of an nForce chipset
 
 
-def _devices(paths: Paths) -> Path:
-    return paths.sysfs / "bus/pci/devices"
+def _devices(paths: Paths) -> str:
+    return f"{paths.sysfs}/bus/pci/devices"
 
 
 def is_wsl(paths: Paths) -> bool:
@@ -26,7 +26,7 @@ def is_wsl(paths: Paths) -> bool:
 
 def bound_driver(paths: Paths, pci_bus_id: str) -> str:
     """The kernel driver that holds the device; empty when none does."""
-    return link_target(_devices(paths) / pci_bus_id / "driver").rstrip("/").rpartition("/")[2]
+    return link_target(f"{_devices(paths)}/{pci_bus_id}/driver").rstrip("/").rpartition("/")[2]
 
 
 def is_passthrough(driver: str) -> bool:
@@ -36,20 +36,20 @@ def is_passthrough(driver: str) -> bool:
 
 def bus_state(paths: Paths, pci_bus_id: str) -> BusState:
     """Whether the card is on the bus, and ours."""
-    if exists(_devices(paths) / pci_bus_id):
+    if exists(f"{_devices(paths)}/{pci_bus_id}"):
         return "vfio" if is_passthrough(bound_driver(paths, pci_bus_id)) else "present"
     return "gone" if names(_devices(paths)) and not is_wsl(paths) else "unknown"
 
 
 def is_suspended(paths: Paths, pci_bus_id: str) -> bool:
     """Whether runtime power management has put the card to sleep, or is doing so."""
-    state = read_text(_devices(paths) / pci_bus_id / "power/runtime_status")
+    state = read_text(f"{_devices(paths)}/{pci_bus_id}/power/runtime_status")
     return state in ("suspended", "suspending")
 
 
 def can_sleep(paths: Paths, pci_bus_id: str) -> bool:
     """Whether the card falls asleep when it is left alone."""
-    if read_text(_devices(paths) / pci_bus_id / "power/control") != "auto":
+    if read_text(f"{_devices(paths)}/{pci_bus_id}/power/control") != "auto":
         return False
     if is_suspended(paths, pci_bus_id):
         return True
@@ -61,18 +61,15 @@ def read_bus(paths: Paths) -> Bus | None:
     """NVIDIA's devices, or None when sysfs shows no PCI bus."""
     bus_ids = names(_devices(paths))
     cards, switches, boot_display = [], 0, None
-    for bus_id in bus_ids:
-        device = _devices(paths) / bus_id
-        kind = read_text(device / "class")
-        if kind and not kind.startswith((_DISPLAY_CLASS, _BRIDGE_CLASS)):
-            continue
-        if read_text(device / "boot_vga") == "1":
+    for bus_id, kind in _of_interest(_devices(paths), tuple(bus_ids)):
+        device = f"{_devices(paths)}/{bus_id}"
+        if read_text(f"{device}/boot_vga") == "1":
             boot_display = bus_id
-        if read_text(device / "vendor").lower() != _NVIDIA:
+        if read_text(f"{device}/vendor").lower() != _NVIDIA:
             continue
         driver = bound_driver(paths, bus_id)
         if kind.startswith(_BRIDGE_CLASS):
-            recent = (read_text(device / "device") or _FIRST_SWITCH) >= _FIRST_SWITCH
+            recent = (read_text(f"{device}/device") or _FIRST_SWITCH) >= _FIRST_SWITCH
             switches += recent and not is_passthrough(driver)
         elif kind or bus_id.endswith(".0"):
             asleep, display = is_suspended(paths, bus_id), _drives_display(device)
@@ -80,12 +77,23 @@ def read_bus(paths: Paths) -> Bus | None:
     return Bus(tuple(cards), switches, boot_display) if bus_ids else None
 
 
-def _drives_display(device: Path) -> bool | None:
+@lru_cache(maxsize=1)
+def _of_interest(devices: str, bus_ids: tuple[str, ...]) -> list[tuple[str, str]]:
+    """A server has hundreds of devices, whose classes are read again only when the list changes."""
+    kinds = [(bus_id, read_text(f"{devices}/{bus_id}/class")) for bus_id in bus_ids]
+    return [
+        (b, kind)
+        for b, kind in kinds
+        if not kind or kind.startswith((_DISPLAY_CLASS, _BRIDGE_CLASS))
+    ]
+
+
+def _drives_display(device: str) -> bool | None:
     # `enabled` is the kernel's own record, while reading `status` may probe the card.
     outputs = [
-        read_text(device / "drm" / card / output / "enabled")
-        for card in names(device / "drm")
-        for output in names(device / "drm" / card)
+        read_text(f"{device}/drm/{card}/{output}/enabled")
+        for card in names(f"{device}/drm")
+        for output in names(f"{device}/drm/{card}")
         if output.startswith(f"{card}-")
     ]
     return "enabled" in outputs if outputs else None
