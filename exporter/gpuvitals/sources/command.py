@@ -194,6 +194,7 @@ def _run(arguments: Sequence[str], recorder: _Recorder, keep_stdout: bool) -> in
             # The terminal sends Ctrl-C to the command itself, which must not get it twice.
             if sent and (sent.si_code != _SI_KERNEL or sent.si_signo == signal.SIGHUP):
                 os.kill(pid, sent.si_signo)
+        recorder.listen()
     return status
 
 

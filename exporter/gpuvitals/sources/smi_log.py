@@ -54,7 +54,8 @@ class _Log:
 
     def _card(self, row: Row) -> _Card | None:
         """None for a row that says nothing, as that of a lost card does."""
-        identifier = next(filter(None, (_known(row, column) for column in _IDENTIFIERS)), "")
+        identifiers = (_known(row, key) for key in _IDENTIFIERS if key in row.header.places)
+        identifier = next(filter(None, identifiers), "")
         if not (identifier or _known(row, "used")):
             self.unreadable = True
             return None

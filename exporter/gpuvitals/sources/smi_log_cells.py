@@ -6,6 +6,7 @@ Each function raises ValueError with the cause, and the caller adds the line.
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ _AMOUNT = re.compile(r"\+?([0-9](?:[0-9.,'\u2019 ]{0,24}[0-9])?)(e[+-]?[0-9]{1,2
 _GROUPED = re.compile(r"([1-9]\d{0,2}(?:([.,'\u2019 ])\d{3})(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 _DECIMAL = re.compile(r"\d+(?:[.,]\d+)?")
 _CLOCK = re.compile(
-    r"(?:(.*?)(?:,? |T|_))?(\d\d?):(\d\d)(?::(\d\d))?([.,]\d+)?"
+    r"(?:([^:]*[^:,])(?:,? |T|_))?(\d\d?):(\d\d)(?::(\d\d))?([.,]\d+)?"
     r" ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)?(?:([+-]\d\d):?(\d\d)?)?",
     re.IGNORECASE | re.ASCII,
 )
@@ -37,6 +38,7 @@ class Stamp(NamedTuple):
     coarse: bool = False  # it has no seconds
 
 
+@lru_cache(4096)
 def amount(cell: str, unit: int) -> int | None:
     """Bytes, or None for what nvidia-smi could not read. `unit` is that of the heading."""
     found = _AMOUNT.fullmatch(cell.lower())

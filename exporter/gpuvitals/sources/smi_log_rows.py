@@ -29,7 +29,7 @@ _NOT_TEXT = (
 # Without its NULs, UTF-16 that has no mark, or that PowerShell appended to other text, is ASCII.
 _NOISE = str.maketrans({"\0": None, "\ufeff": None, "\ufffd": None, "\u200b": None, "\x1a": None})
 _HEADING = re.compile(r"(.*?) ?(?:[\[(]([\w ]+)[\])])?")
-_HEADER_WORD = re.compile(r"timestamp|memory.?used", re.IGNORECASE)
+_HEADER_WORD = re.compile(r"timestamp|memory.?used")
 _COLUMNS = {
     "timestamp": "time",
     "memoryused": "used",
@@ -146,7 +146,7 @@ def rows(stream: io.BufferedReader) -> Iterator[Row]:
     header: Header | None = None
     preamble = ""
     for number, line in _lines(stream):
-        if _HEADER_WORD.search(line):
+        if _HEADER_WORD.search(line.lower()):
             if found := _header(line):
                 header = found
                 continue

@@ -170,7 +170,7 @@ class LeakWatch:
         """Take the rate from the straightest window: the longest that the leak fills."""
         for tier in range(tiers):
             windows = (w for w in self._windows(at, tier) if w.roughness <= _LOOSE)
-            self._best[tier] = min(filter(self._stands_out, windows), key=_doubt, default=None)
+            self._best[tier] = next(filter(self._stands_out, sorted(windows, key=_doubt)), None)
         if best := min(filter(None, self._best.values()), key=_doubt, default=None):
             self.rate = best.rate
 

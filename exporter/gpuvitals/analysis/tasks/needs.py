@@ -30,27 +30,46 @@ class _Shelf:
 
     tasks: list[Task] = field(default_factory=list)  # oldest first
     ooms: int = 0
-    refused: int = 0  # more than a task had room for when it died here
 
 
-@dataclass(slots=True)
 class _Entry:
-    owner: Owner
-    last: float  # on the steady clock
-    shelves: dict[PoolKey, _Shelf] = field(default_factory=dict)
-    need: Need | None = None
+    """An app's record in all pools."""
 
-    def summarise(self) -> None:
-        for shelf in self.shelves.values():
-            rooms = [t.memo.room_bytes or 0 for t in shelf.tasks if t.suspected_oom]
-            shelf.refused = int(max(rooms, default=0) * _BEYOND_ROOM)
+    def __init__(self, owner: Owner, last: float) -> None:
+        self.owner = owner
+        self.last = last  # on the steady clock
+        self.shelves: dict[PoolKey, _Shelf] = {}
+        self._needs: dict[PoolKey | None, Need | None] = {}
+
+    def put(self, task: Task, tasks: list[Task]) -> None:
+        """Replace the tasks of this task's pool."""
+        shelf = self.shelves.setdefault(pool_of(task), _Shelf())
+        shelf.tasks = [replace(t, curve=()) if t.curve else t for t in tasks[-RECENT_TASKS:]]
+        shelf.ooms = max(shelf.ooms, task.memo.app_ooms)
+        self._needs.clear()
+
+    def need(self, pool: PoolKey | None = None) -> Need | None:
+        """What its tasks were seen to take, or what they need in one pool."""
+        if pool not in self._needs:
+            self._needs[pool] = self._seen() if pool is None else self._in_pool(pool)
+        return self._needs[pool]
+
+    def _seen(self) -> Need | None:
         tasks = [task for shelf in self.shelves.values() for task in shelf.tasks]
+        if not tasks:
+            return None
         peaks = [task.peak_bytes or 0 for task in tasks]
         whole = [task.peak_bytes or 0 for task in tasks if not task.lower_bound]
-        self.need = None
-        if tasks:
-            bound = max(peaks) > max(whole, default=0)
-            self.need = Need(max(peaks), min(whole or peaks), bound, bool(whole), len(tasks))
+        bound = max(peaks) > max(whole, default=0)
+        return Need(max(peaks), min(whole or peaks), bound, bool(whole), len(tasks))
+
+    def _in_pool(self, pool: PoolKey) -> Need | None:
+        """A task that died here for want of memory needed more than it had room for."""
+        need, tasks = self.need(), self.shelves.get(pool, _Shelf()).tasks
+        room = max((t.memo.room_bytes or 0 for t in tasks if t.suspected_oom), default=0)
+        if need and room * _BEYOND_ROOM > need.peak:
+            return need._replace(peak=int(room * _BEYOND_ROOM), lower_bound=True)
+        return need
 
 
 def pool_of(task: Task) -> PoolKey:
@@ -76,19 +95,14 @@ class Needs:
         key = task.owner.kind, task.owner.app
         entry = self._entries[key] = self._entries.pop(key, _Entry(task.owner, at))
         entry.owner, entry.last = task.owner, at
-        shelf = entry.shelves.setdefault(pool_of(task), _Shelf())
-        shelf.tasks = [*shelf.tasks, replace(task, curve=())][-RECENT_TASKS:]
-        shelf.ooms = max(shelf.ooms, task.memo.app_ooms)
-        entry.summarise()
+        entry.put(task, [*self._shelf(task).tasks, task])
         if len(self._entries) > MOST_APPS:
             del self._entries[next(iter(self._entries))]
 
     def unlearn(self, task: Task) -> None:
         """Forget a task that had not ended after all."""
         if entry := self._entry(task.owner):
-            shelf = self._shelf(task)
-            shelf.tasks = [each for each in shelf.tasks if each.id != task.id]
-            entry.summarise()
+            entry.put(task, [each for each in self._shelf(task).tasks if each.id != task.id])
 
     def expire(self, at: float) -> bool:
         """Forget the apps that have not run for long, and return whether there were any."""
@@ -104,10 +118,7 @@ class Needs:
     def amend(self, task: Task) -> None:
         """Put a task in the place of its earlier form."""
         if entry := self._entry(task.owner):
-            shelf = self._shelf(task)
-            shelf.tasks = [replace(task, curve=()) if t.id == task.id else t for t in shelf.tasks]
-            shelf.ooms = max(shelf.ooms, task.memo.app_ooms)
-            entry.summarise()
+            entry.put(task, [task if t.id == task.id else t for t in self._shelf(task).tasks])
 
     def recent(self, owner: Owner) -> Iterator[Task]:
         """The tasks that this app's need comes from, without their curves."""
@@ -116,14 +127,9 @@ class Needs:
                 yield from shelf.tasks
 
     def need(self, owner: Owner, pool: PoolKey) -> Need | None:
-        """What a task needs here. One that died for want of memory needed more than it had."""
+        """What a task of this owner's app needs in this pool."""
         entry = self._entry(owner)
-        if entry is None or entry.need is None:
-            return None
-        shelf = entry.shelves.get(pool)
-        if shelf and shelf.refused > entry.need.peak:
-            return entry.need._replace(peak=shelf.refused, lower_bound=True)
-        return entry.need
+        return entry.need(pool) if entry else None
 
     def ends_a_series(self, task: Task) -> bool:
         """Whether the two tasks before this one were also cut short at about its peak."""
@@ -136,7 +142,7 @@ class Needs:
     def apps(self, rooms: Mapping[PoolKey, int | None]) -> Iterator[App]:
         """Each app in the pools where it ran and in those of `rooms`, which hold that much."""
         for entry in reversed(self._entries.values()):
-            if (need := entry.need) is None:
+            if (need := entry.need()) is None:
                 continue
             owner = entry.owner
             for pool in sorted({*rooms, *entry.shelves}):
@@ -149,7 +155,7 @@ class Needs:
                     lowest_peak_bytes=need.lowest,
                     lower_bound=need.lower_bound,
                     tasks_seen=need.tasks,
-                    tasks_fit=_how_many(self.need(owner, pool) or need, rooms.get(pool)),
+                    tasks_fit=_how_many(entry.need(pool) or need, rooms.get(pool)),
                     suspected_ooms=entry.shelves[pool].ooms if pool in entry.shelves else 0,
                     project=owner.project,
                     app_name_known=owner.app_name_known,
