@@ -3,6 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+from gpuvitals.model.host import Finding
 from gpuvitals.model.snapshot import Pool, Reason, Verdict
 from gpuvitals.model.text import GIB
 from gpuvitals.outputs import page
@@ -58,8 +59,20 @@ def test_one_cause_is_one_headline(changes, tone, title):
 
 def test_the_worst_comes_first_and_a_pause_does_not_hide_it():
     paused = replace(scenes.troubled_server(), nvml_state="paused", paused_until=NOW + 600)
-    assert [concern.tone for concern in summary(paused)] == ["bad", "bad", "warn", "warn", "note"]
+    assert [concern.tone for concern in summary(paused)] == 2 * ["bad"] + 2 * ["warn"] + 2 * [
+        "note"
+    ]
     assert "reads the cards again in 10 min" in text_of(paused)
+
+
+def test_a_checks_warning_is_pointed_to_but_is_no_headline():
+    headline, note = summary(snapshot(findings=(Finding("watchdog", "warn", "It has one."),)))
+    assert (headline.tone, note.text) == ("good", "See watchdog under Checks.")
+
+
+def test_many_concerns_are_counted():
+    found = summary(snapshot(tasks=tuple(leaking(f"job{n}") for n in range(30))))
+    assert [concern.title for concern in found[5:]] == ["job5 is leaking memory", "And 24 more"]
 
 
 def test_every_section_has_its_facts():

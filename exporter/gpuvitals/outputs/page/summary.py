@@ -9,6 +9,7 @@ from gpuvitals.model.text import duration
 from gpuvitals.outputs import concerns
 from gpuvitals.outputs.concerns import Concern, Tone, cards_named, evidence, sentence
 
+_MOST = 6
 _NVML_TROUBLE = {
     "no_library": "NVIDIA's driver library is not found",
     "no_driver": "The NVIDIA driver is not loaded",
@@ -77,13 +78,24 @@ def _calm(snapshot: Snapshot) -> Concern:
     title = {1: "The card is", 2: "Both cards are"}.get(count, f"All {count} cards are")
     running = sum(task.running for task in snapshot.tasks)
     tasks = {0: "No task is", 1: "One task is"}.get(running, f"{running} tasks are")
-    return Concern("good", f"{title} healthy", f"{tasks} running, and nothing needs doing.")
+    return Concern("good", f"{title} healthy", f"{tasks} running.")
+
+
+def _notes(snapshot: Snapshot) -> Iterator[Concern]:
+    """What is true of many healthy machines, and so is never the headline."""
+    if warnings := [finding.check for finding in snapshot.findings if finding.status == "warn"]:
+        yield Concern("note", "Advice", f"See {', '.join(warnings)} under Checks.")
+    if snapshot.notices:
+        text = " ".join(sentence(notice.detail) for notice in snapshot.notices)
+        yield Concern("note", "Limits of this view", text)
 
 
 def summary(snapshot: Snapshot) -> list[Concern]:
     """The first is the headline."""
     found = [*_cards(snapshot), *_driver(snapshot), *_tasks(snapshot)]
     found.sort(key=lambda concern: -get_args(Tone).index(concern.tone))
+    if rest := found[_MOST:]:
+        found[_MOST:] = [Concern(rest[0].tone, f"And {len(rest)} more", "They are marked below.")]
     if not found or snapshot.nvml_state == "paused":
         found.append(_calm(snapshot))
-    return found
+    return [*found, *_notes(snapshot)]

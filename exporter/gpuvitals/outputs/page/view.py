@@ -17,7 +17,7 @@ from gpuvitals.outputs.page import charts
 from gpuvitals.outputs.page.summary import summary
 
 # The page is fetched every two seconds, so it shows this many of each. The API has the rest.
-MOST = {"concerns": 6, "running": 48, "finished": 8, "apps": 24, "events": 12}
+MOST = {"running": 48, "finished": 8, "apps": 24, "events": 12}
 
 _SLOWED_BY = {
     "sw_thermal": "heat",
