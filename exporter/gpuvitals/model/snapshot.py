@@ -1,7 +1,7 @@
 """Everything that the daemon knows at one moment. Outputs read nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gpuvitals.model.clock import Moment
@@ -108,3 +108,11 @@ class Snapshot:
     findings: tuple[Finding, ...] = ()
     notices: tuple[Notice, ...] = ()
     unhealthy: str = ""  # why a restart would help; empty when it would not
+
+    def without_readings(self) -> "Snapshot":
+        """What still holds of a snapshot that has not been renewed."""
+        cards = tuple(
+            replace(card, up=None, memory=Pool(), instances=(), values={}) for card in self.cards
+        )
+        detail = "the daemon's loop is stuck"
+        return replace(self, nvml_state="error", nvml_detail=detail, cards=cards, tasks=())

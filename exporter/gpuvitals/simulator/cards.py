@@ -39,6 +39,7 @@ class Client:
     memory_bytes: int
     lists: tuple[str, ...] = ("Compute",)  # of Compute, Graphics, MPSCompute; none hides it
     instance: int | None = None
+    busy: bool = True  # whether the demo shows it computing
 
 
 @dataclass

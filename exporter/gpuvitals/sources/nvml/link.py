@@ -84,6 +84,10 @@ class Link:
         """When the child was last known to be working, on the monotonic clock."""
         return max(self._pulse.read()[0], self._heard)
 
+    def excuse(self) -> None:
+        """Count its silence from now."""
+        self._heard = time.monotonic()
+
     def card(self) -> int | None:
         """NVML's index of the card that the child is, or was last, asking."""
         index = self._pulse.read()[1]

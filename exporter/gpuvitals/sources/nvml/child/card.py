@@ -73,7 +73,7 @@ class CardReader:
         return [report for pool in self._pools if (report := pool.read(now, lists))]
 
     def read_rest(self, now: float) -> list[Memory | Readings]:
-        """One round of the slow tiers. Memory follows, so a new instance has its figures at once."""
+        """One round of the slow tiers, then the memory, which a new instance needs at once."""
         reach = max(tier for tier in Tier if self._rounds % tier == 0)
         if self._rounds == 1:
             reach = Tier.COSTLY  # GPM has its first figures now

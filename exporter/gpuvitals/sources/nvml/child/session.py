@@ -81,7 +81,7 @@ class Session:
 
     def run(self) -> None:
         self._open_cards()
-        if len(self._hidden) == len(self._wanted):
+        if self._wanted and len(self._hidden) == len(self._wanted):
             raise NvmlDownError("no_permission", "no card may be opened")
         if not self._cards:
             raise NvmlDownError("error", "NVML reaches none of its cards")

@@ -1,0 +1,103 @@
+"""What `serve` and `demo` have in common."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from gpuvitals.cli.options import (
+    FILE,
+    Duration,
+    combine,
+    control_flags,
+    flag,
+    nvml_timeout_flag,
+    xid_action_flag,
+)
+from gpuvitals.model.host import Paths
+from gpuvitals.model.tasks import OwnerKind
+
+daemon_flags: Callable[[Any], Any] = combine(
+    flag(
+        "--web.listen-address",
+        default="127.0.0.1:9847",
+        metavar="HOST:PORT",
+        help="Where to serve. :9847 is everywhere.",
+    ),
+    flag("--web.config.file", type=FILE, help="TLS and passwords, in exporter-toolkit's format."),
+    control_flags,
+    flag(
+        "--memory.interval",
+        type=Duration("10ms", "5s"),
+        default="100ms",
+        help="How often memory is read.",
+    ),
+    flag(
+        "--memory.peak-window",
+        type=Duration("1s", "1h"),
+        default="60s",
+        help="How far back memory_peak_bytes looks.",
+    ),
+    nvml_timeout_flag,
+    xid_action_flag,
+    flag(
+        "--tasks.judge-fits",
+        type=click.Choice(get_args(OwnerKind)),
+        multiple=True,
+        help="Learn needs and judge fits for this kind too, beside boinc and folding. Repeatable.",
+    ),
+    flag(
+        "--notify.url",
+        multiple=True,
+        metavar="URL",
+        help="Send incidents to this Apprise URL. Repeatable.",
+    ),
+    flag("--compat.dcgm", is_flag=True, help="Also serve dcgm-exporter's default series."),
+    flag(
+        "--log.level",
+        type=click.Choice(["debug", "info", "warn", "warning", "error"]),
+        default="info",
+        help="The least that is logged.",
+    ),
+    flag(
+        "--log.format",
+        type=click.Choice(["logfmt", "json"]),
+        default="logfmt",
+        help="The form of a log line.",
+    ),
+)
+
+
+def run_daemon(
+    flags: dict[str, Any],
+    paths: Paths,
+    library_path: str,
+    state_folder: Path,
+    control_socket: Path,
+    child_command: tuple[str, ...] | None = None,
+) -> None:
+    from gpuvitals.analysis.catalogue import parse_overrides
+    from gpuvitals.analysis.tasks.tracker import JUDGED
+    from gpuvitals.daemon import logs
+    from gpuvitals.daemon.loop import Daemon
+    from gpuvitals.daemon.settings import Settings
+
+    logs.configure(flags["log_level"], flags["log_format"])
+    settings = Settings(
+        paths=paths,
+        library_path=library_path,
+        state_folder=state_folder,
+        control_socket=control_socket,
+        listen_address=flags["web_listen_address"],
+        web_config=flags["web_config_file"],
+        compat_dcgm=flags["compat_dcgm"],
+        memory_interval=flags["memory_interval"],
+        peak_window=flags["memory_peak_window"],
+        nvml_timeout=flags["nvml_timeout"],
+        xid_actions=parse_overrides(flags["xid_action"]),
+        judged=JUDGED | frozenset(flags["tasks_judge_fits"]),
+        notify_urls=flags["notify_url"],
+        child_command=child_command,
+    )
+    Daemon(settings).run()

@@ -1,0 +1,39 @@
+"""`gpuvitals demo`."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuvitals.cli.daemon_flags import daemon_flags, run_daemon
+from gpuvitals.cli.options import flag, simulation_flag
+from gpuvitals.daemon.places import SOCKET_NAME, demo_socket_path
+from gpuvitals.simulator.layout import child_command, simulated_paths
+
+
+@click.command("demo")
+@flag(
+    "--machine",
+    type=click.Choice(["pc", "server"]),
+    default="pc",
+    help="A volunteer's PC with a 6 GB card, or a server with eight cards.",
+)
+@flag("--healthy", is_flag=True, help="Only ordinary work: no faults and no leaks.")
+@daemon_flags
+@simulation_flag
+def command(machine: str, healthy: bool, simulation: Path | None, **flags: Any) -> None:
+    """Run the daemon on simulated cards. It needs no GPU, and keeps nothing."""
+    state = flags["state_dir"]
+    socket = flags["control_socket"] or (state / SOCKET_NAME if state else demo_socket_path())
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuvitals-demo-")))
+        if simulation is None:
+            from gpuvitals.simulator.stories import playing
+
+            # A folder that was named may be a real daemon's, which must get no simulated faults.
+            simulation, state = scratch / "machine", None
+            stack.enter_context(playing(simulation, machine, healthy))
+        paths = simulated_paths(simulation)
+        run_daemon(flags, paths, "", state or scratch / "state", socket, child_command(simulation))

@@ -1,0 +1,24 @@
+"""`gpuvitals serve`."""
+
+import os
+from typing import Any
+
+import click
+
+from gpuvitals.cli.daemon_flags import daemon_flags, run_daemon
+from gpuvitals.cli.options import path_flags, paths_from
+from gpuvitals.daemon.places import socket_path, state_folder
+
+
+@click.command("serve")
+@daemon_flags
+@path_flags
+def command(**flags: Any) -> None:
+    """Watch this machine's cards, and serve metrics and a page."""
+    run_daemon(
+        flags,
+        paths_from(flags),
+        os.environ.get("LD_LIBRARY_PATH", ""),
+        state_folder(flags["state_dir"]),
+        socket_path(flags["control_socket"], flags["state_dir"]),
+    )

@@ -1,0 +1,29 @@
+"""Readiness and watchdog notices to systemd."""
+
+import os
+import socket
+from contextlib import suppress
+from math import inf
+
+
+class Systemd:
+    """Does nothing unless systemd asked for notices."""
+
+    def __init__(self) -> None:
+        # Taken out of the environment, so that no child speaks for us.
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        watchdog = os.environ.pop("WATCHDOG_USEC", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._interval = int(watchdog) / 3e6 if watchdog.isdecimal() and int(watchdog) else inf
+        self.due = 0.0 if address and self._interval < inf else inf
+
+    def send(self, notice: str) -> None:
+        if self._address:
+            kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+            with suppress(OSError), socket.socket(socket.AF_UNIX, kind) as sender:
+                sender.sendto(notice.encode(), self._address)
+
+    def beat(self, now: float) -> None:
+        if now >= self.due:
+            self.due = now + self._interval
+            self.send("WATCHDOG=1")
