@@ -9,7 +9,10 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from gpuvitals.simulator.cards import H100
+from gpuvitals.simulator.machine import Machine
 from tests.support.browser import chromium
+from tests.support.daemon import watching
 from tests.support.programs import REPOSITORY, wait_for
 from tests.support.scenes import leaking, snapshot, troubled_server
 from tests.support.web import configure, hashed, serving
@@ -156,6 +159,21 @@ def test_without_javascript_it_is_whole_and_says_that_it_is_not_live(visit, site
     page = visit(site.server.url, java_script_enabled=False)
     assert page.get_by_role("img", name="with a peak of 60.0 GiB out of 80.0 GiB").is_visible()
     assert "reload the page" in page.locator("footer").inner_text()
+
+
+def test_a_fault_on_the_real_daemon_reaches_an_open_page_and_so_does_its_end(visit, tmp_path):
+    machine = Machine(tmp_path / "machine", [H100, H100])
+    with watching(machine) as daemon:
+        page = visit(daemon.url)
+        expect(page.locator("#headline")).to_have_text("Both cards are healthy")
+        machine.processes.plain(4242, "<b>x</b>")
+        machine.allocate(0, 4242, 3 << 30)
+        machine.fall_off_bus(1)
+        expect(page.locator("#headline")).to_have_text("GPU 1 needs a reboot")
+        expect(page.locator("#events")).to_contain_text("Xid 79")
+        expect(page.locator("article.task h3")).to_contain_text("<b>x</b>")
+        assert page.complaints == []
+    expect(page.get_by_role("alert")).to_contain_text("gpuvitals is not answering")
 
 
 def test_its_files_are_in_the_wheel(tmp_path):

@@ -24,7 +24,8 @@ def sentence(text: str) -> str:
 
 
 def evidence(reasons: Iterable[Reason]) -> str:
-    return " ".join(dict.fromkeys(sentence(reason.detail) for reason in reasons))
+    details = dict.fromkeys(reason.detail for reason in reasons)
+    return " ".join(sentence(detail[:1].upper() + detail[1:]) for detail in details)
 
 
 def cards_named(cards: Sequence[Card]) -> str:
@@ -56,7 +57,7 @@ def _introduced(task: Task) -> str:
 
 
 def verdict(cards: Sequence[Card]) -> Concern:
-    """The verdict that these cards share."""
+    """The verdict of cards that have the same action and advice."""
     shared = cards[0].verdict
     needs = "needs" if len(cards) == 1 else "need"
     return Concern(

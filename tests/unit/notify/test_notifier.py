@@ -42,9 +42,11 @@ def test_a_message_names_machine_card_cause_and_remedy(hook):
 
 
 def test_a_restart_sends_only_what_is_new(hook):
-    with notifying(hook.url) as first:
+    saved = []
+    first = Notifier([hook.url], (), on_delivery=lambda: saved.append(first.announced()))
+    with closing(first):
         first.observe(BROKEN)
-        announced = wait_for(first.announced)
+        (announced,) = wait_for(lambda: saved)
     with notifying(hook.url, announced=announced) as second:
         second.observe(BROKEN)
         assert second.announced() == announced

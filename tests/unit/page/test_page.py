@@ -70,6 +70,11 @@ def test_a_checks_warning_is_pointed_to_but_is_no_headline():
     assert (headline.tone, note.text) == ("good", "See watchdog under Checks.")
 
 
+def test_advice_that_names_a_card_is_given_for_each_card():
+    cards = tuple(card(n, verdict=replace(verdict("reset_gpu"), advice=f"-i {n}")) for n in (0, 1))
+    assert [concern.text[-4:] for concern in summary(snapshot(cards=cards))] == ["-i 0", "-i 1"]
+
+
 def test_many_concerns_are_counted():
     found = summary(snapshot(tasks=tuple(leaking(f"job{n}") for n in range(30))))
     assert [concern.title for concern in found[5:]] == ["job5 is leaking memory", "And 24 more"]

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gpuvitals.model.snapshot import Snapshot
 from gpuvitals.outputs.notify.courier import Courier, Pace
@@ -14,9 +14,19 @@ _CLOSING_SECONDS = 0.3
 
 
 class Notifier:
-    """`announced` is what an earlier run's `announced()` last gave."""
+    """`announced` is what an earlier run's `announced()` last gave.
 
-    def __init__(self, urls: Sequence[str], announced: Iterable[str], pace: Pace = _PACE) -> None:
+    `on_delivery` is called from another thread when `announced()` is worth saving.
+    """
+
+    def __init__(
+        self,
+        urls: Sequence[str],
+        announced: Iterable[str],
+        pace: Pace = _PACE,
+        on_delivery: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_delivery = on_delivery
         destinations = [Destination(url, n) for n, url in enumerate(dict.fromkeys(urls), 1)]
         self._lock = threading.Lock()
         self._announced = frozenset(announced)
@@ -36,6 +46,7 @@ class Notifier:
     def _delivered(self, keys: Sequence[str]) -> None:
         with self._lock:
             self._announced |= self._incidents.open.intersection(keys)
+        self._on_delivery()
 
     def announced(self) -> frozenset[str]:
         """The open incidents that have reached at least one destination."""

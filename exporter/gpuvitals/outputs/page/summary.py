@@ -21,9 +21,11 @@ _NVML_TROUBLE = {
 
 
 def _cards(snapshot: Snapshot) -> Iterator[Concern]:
-    for remedy in reversed(get_args(Remedy)[1:]):
-        if cards := [card for card in snapshot.cards if card.verdict.action == remedy]:
-            yield concerns.verdict(cards)
+    alike: dict[tuple[Remedy, str], list[Card]] = {}
+    for card in sorted(snapshot.cards, key=lambda c: -get_args(Remedy).index(c.verdict.action)):
+        if card.verdict.action != "none":
+            alike.setdefault((card.verdict.action, card.verdict.advice), []).append(card)
+    yield from map(concerns.verdict, alike.values())
     if lost := [c for c in snapshot.cards if c.up is False and c.verdict.action == "none"]:
         yield Concern(
             "bad",
