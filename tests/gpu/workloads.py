@@ -31,6 +31,16 @@ def hold(mib):
     time.sleep(3600)
 
 
+def upload(gib):
+    torch = cuda()
+    block = torch.empty(1024 * MIB, dtype=torch.uint8).pin_memory()
+    for _ in range(int(gib)):
+        block.cuda()
+    torch.cuda.synchronize()
+    say("done")
+    time.sleep(3600)
+
+
 def spikes():
     """For each line of input, hold that many MiB for 250 ms."""
     torch = cuda()

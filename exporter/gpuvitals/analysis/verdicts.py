@@ -91,7 +91,7 @@ class Verdicts:
 
     def _of(self, seat: Seat) -> Dossier:
         if seat.key not in self._dossiers:
-            self._dossiers[seat.key] = self._dossiers.pop(seat.pci_bus_id, None) or Dossier()
+            self._dossiers[seat.key] = self._dossiers.pop(seat.pci_bus_id, Dossier())
         return self._dossiers[seat.key]
 
     def on_event(self, seat: Seat, event: Event) -> None:

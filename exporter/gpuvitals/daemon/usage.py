@@ -58,7 +58,8 @@ class CardUsage:
         card = self._cards.setdefault(readings.uuid, _Card(readings))
         present = {(each.id, each.uuid) for each in readings.instances}
         for gone in card.readings.instances:
-            if (gone.id, gone.uuid) not in present and card.pools.pop(gone.id, None):
+            if (gone.id, gone.uuid) not in present and gone.id in card.pools:
+                del card.pools[gone.id]
                 self._tracker.blind(readings.uuid, gone.id, now)
         card.readings = readings
 

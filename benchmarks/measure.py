@@ -1,0 +1,58 @@
+"""What the benchmarks measure of a running exporter."""
+
+import gzip
+import http.client
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+
+def family(pid):
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]
+
+
+def cpu_seconds(pid):
+    """Of a process and all that it has started, also those that have ended."""
+    total = 0.0
+    for process in family(pid):
+        times = process.cpu_times()
+        # The process's own CPU clock counts nanoseconds, where /proc counts 10 ms ticks.
+        total += time.clock_gettime((~process.pid << 3) | 2)
+        total += times.children_user + times.children_system
+    return total
+
+
+def thread_seconds(pid):
+    """The CPU time of each living thread, by process and thread id."""
+    return {
+        (process.pid, int(task.name)): int((task / "schedstat").read_text().split()[0]) / 1e9
+        for process in family(pid)
+        for task in Path(f"/proc/{process.pid}/task").iterdir()
+    }
+
+
+def pss_mib(pid):
+    return sum(process.memory_full_info().pss for process in family(pid)) / (1 << 20)
+
+
+def scrape(url):
+    """The seconds that a scrape took, with compression offered as Prometheus does; and its text."""
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=10)
+    try:
+        began = time.perf_counter()
+        connection.request("GET", "/metrics", headers={"Accept-Encoding": "gzip"})
+        response = connection.getresponse()
+        body = response.read()
+        took = time.perf_counter() - began
+    finally:
+        connection.close()
+    return took, (
+        gzip.decompress(body) if response.getheader("Content-Encoding") else body
+    ).decode()
+
+
+def percentile(values, share):
+    return sorted(values)[min(len(values) - 1, int(len(values) * share))]

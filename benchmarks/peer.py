@@ -1,0 +1,203 @@
+"""gpuvitals beside nvitop-exporter on a real card, both with their defaults, under training.
+
+python -m benchmarks.peer [--seconds 300] [--peer-python PYTHON]
+"""
+
+import argparse
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.measure import cpu_seconds, percentile, pss_mib, scrape, thread_seconds
+from tests.support.cuda import workload
+from tests.support.programs import GPUVITALS, free_port, running
+
+MIB = 1 << 20
+# On start, the peer would open a socket toward a private address to learn its own.
+PEER = "import nvitop_exporter.cli as c; c.get_ip_address=lambda:'127.0.0.1'; c.main()"
+
+
+class Exporter(NamedTuple):
+    pid: int
+    url: str
+    start_seconds: float
+
+
+@contextmanager
+def exporter(command, port, full):
+    """Start one, and wait for a scrape that has every pattern of `full`."""
+    url, began = f"http://127.0.0.1:{port}", time.monotonic()
+    with running(command, "/dev/null") as process:
+        text = ""
+        while not all(re.search(pattern, text, re.M) for pattern in full):
+            assert process.poll() is None and time.monotonic() < began + 30, f"{command} failed"
+            time.sleep(0.01)
+            with suppress(OSError):
+                text = scrape(url)[1]
+        yield Exporter(process.pid, url, time.monotonic() - began)
+
+
+@contextmanager
+def ours():
+    port = free_port()
+    with tempfile.TemporaryDirectory() as state:
+        command = [
+            *GPUVITALS,
+            "serve",
+            f"--web.listen-address=127.0.0.1:{port}",
+            "--state.dir",
+            state,
+        ]
+        names = "process_memory_bytes", "task_info", "check_failed", "pcie_bytes_total"
+        with exporter(command, port, [f"^gpuvitals_{name}" for name in names]) as started:
+            yield started
+
+
+def peer(python):
+    port = free_port()
+    return exporter([python, "-c", PEER, "-H", "bench", "-p", port], port, ["^process_gpu_memory"])
+
+
+def value(text, name):
+    return sum(float(found) for found in re.findall(rf"^{name}.*}} (\S+)$", text, re.M))
+
+
+class Training:
+    """Follows the training loop's own count of its steps."""
+
+    def __init__(self, program):
+        self.marks = [tuple(map(float, program.hear()))]
+        threading.Thread(target=self._follow, args=[program.stdout], daemon=True).start()
+
+    def _follow(self, lines):
+        with suppress(ValueError):  # closed at the end
+            self.marks.extend(tuple(map(float, line.split())) for line in lines)
+
+    def speed(self, seconds):
+        first = len(self.marks)
+        time.sleep(seconds)
+        (steps, began), (more, ended) = self.marks[first], self.marks[-1]
+        return (more - steps) / (ended - began)
+
+
+def slowdown(training, rounds):
+    alone, watched, starts = [], [], []
+    for _ in range(rounds):
+        alone.append(training.speed(7))
+        with ours() as started:
+            starts.append(started.start_seconds)
+            watched.append(training.speed(7))
+    for name, speeds in ("alone", alone), ("watched", watched):
+        print(
+            f"training {name}: {statistics.mean(speeds):.2f} steps/s ({min(speeds):.2f} to {max(speeds):.2f})"
+        )
+    print(f"start to first full scrape: {', '.join(f'{each:.2f}' for each in starts)} s")
+
+
+def compare(name, unit, pair):
+    print(
+        f"{name}: ours {pair[0]:.3f} {unit}, peer {pair[1]:.3f} {unit}, ratio {pair[0] / pair[1]:.2f}"
+    )
+
+
+def steady_cost(both, seconds):
+    threads, before = thread_seconds(both[0].pid), [cpu_seconds(each.pid) for each in both]
+    began, times = time.monotonic(), [[], []]
+    for number in range(1, seconds // 15 + 1):
+        time.sleep(began + 15 * number - time.monotonic())
+        for index in (0, 1) if number % 2 else (1, 0):
+            times[index].append(scrape(both[index].url)[0] * 1000)
+    share = 100 / (time.monotonic() - began)
+    compare(
+        "CPU",
+        "% of a core",
+        [(cpu_seconds(e.pid) - b) * share for e, b in zip(both, before, strict=True)],
+    )
+    for (pid, thread), spent in thread_seconds(both[0].pid).items():
+        part = f"{'daemon' if pid == both[0].pid else 'child'}, thread +{thread - pid}"
+        print(f"    {part}: {(spent - threads.get((pid, thread), 0)) * share:.3f} %")
+    compare(
+        f"scrape every 15 s, median of {len(times[0])}", "ms", [statistics.median(t) for t in times]
+    )
+    compare("scrape every 15 s, slowest", "ms", [max(t) for t in times])
+    compare("memory (PSS)", "MiB", [pss_mib(each.pid) for each in both])
+
+
+def spikes(both):
+    """Each spike is larger than the last. Both are scraped ten times a second meanwhile."""
+    caught, times, pauses = [0, 0], [[], []], random.Random(1)
+    readings = ("gpuvitals_memory_peak_bytes", MIB), ("gpu_memory_used_MiB", 1)
+    with workload("spikes") as spiker:
+        spiker.hear()
+        time.sleep(1)
+        base = value(scrape(both[0].url)[1], "gpuvitals_memory_used_bytes") / MIB
+        for mib in range(8192, 8192 + 20 * 256, 256):
+            spiker.tell(mib)
+            highest, until = [0, 0], time.monotonic() + pauses.uniform(1.5, 2.5)
+            while time.monotonic() < until:
+                for index, (name, unit) in enumerate(readings):
+                    took, text = scrape(both[index].url)
+                    times[index].append(took * 1000)
+                    highest[index] = max(highest[index], value(text, name) / unit)
+                time.sleep(0.09)
+            spiker.hear()
+            caught = [
+                n + (seen >= base + mib - 128) for n, seen in zip(caught, highest, strict=True)
+            ]
+    print(f"spikes of 250 ms caught: ours {caught[0]} of 20, peer {caught[1]} of 20")
+    for name, share in ("p50", 0.5), ("p99", 0.99):
+        compare(
+            f"scrape during spikes, {name} of {len(times[0])}",
+            "ms",
+            [percentile(t, share) for t in times],
+        )
+
+
+def xid_delays(url):
+    def count():
+        return value(scrape(url)[1], "gpuvitals_xid_errors_total")
+
+    delays = []
+    for _ in range(3):
+        with workload("xid_31", stderr=subprocess.DEVNULL) as program:
+            program.hear()
+            before = count()
+            program.tell()
+            launched = float(program.hear()[0])
+            while count() == before:
+                assert time.monotonic() < launched + 10, "the Xid never showed"
+                time.sleep(0.002)
+            delays.append(f"{(time.monotonic() - launched) * 1000:.0f}")
+    print(f"launch of a faulty kernel to its Xid in /metrics: {', '.join(delays)} ms")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=300, help="of the CPU measurement")
+    parser.add_argument("--rounds", type=int, default=4, help="of training with and without us")
+    parser.add_argument("--peer-python", type=Path, default=sys.executable)
+    options = parser.parse_args()
+    subprocess.run(
+        ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True
+    )
+    with workload("train") as trainer:
+        training = Training(trainer)
+        time.sleep(5)
+        slowdown(training, options.rounds)
+        with ours() as first, peer(options.peer_python) as second:
+            time.sleep(5)
+            steady_cost((first, second), options.seconds)
+            spikes((first, second))
+            xid_delays(first.url)
+
+
+if __name__ == "__main__":
+    main()
