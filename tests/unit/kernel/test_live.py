@@ -264,3 +264,13 @@ def test_a_storm_is_counted_in_batches_with_a_small_cursor(paths, start):
         assert batch.cursor is None or len(batch.cursor.state) < 500
     assert count == 100_000
     assert batches > 1
+
+
+def test_the_real_device_is_read_to_its_end_and_resumed(start):
+    log = start(paths=Paths())
+    if (log.up, log.source) != (True, "kmsg"):
+        pytest.skip("this user may not read /dev/kmsg")
+    cursor = last_cursor(drain(log))
+    assert (cursor.source, log.deadline()) == ("kmsg", None)
+    again = drain(start(cursor, paths=Paths()))
+    assert (events_of(again), sum(batch.dropped for batch in again)) == ([], 0)

@@ -96,6 +96,9 @@ DMESG = [{"pri": 4, "time": 1.5, "msg": text} for text in (xid(), "\n".join(MISM
         ),
         "\n".join(json.dumps(entry, indent="\t", separators=(",", " : ")) for entry in ENTRIES),
         json.dumps(ENTRIES, indent=2),
+        json.dumps([{"MESSAGE": "hello"}] * 20_000 + ENTRIES),
+        json.dumps({"dmesg": DMESG}),
+        LOG.replace(" ", "\xa0"),
         json.dumps({"dmesg": DMESG}, indent=3).replace("},\n      {", "},{"),
     ],
     ids=lambda log: ascii(log[:20]),
@@ -127,8 +130,9 @@ def test_a_truncated_file_gives_what_it_holds_and_then_says_so(module):
         (b"PK\x03\x04abc", "unzip"),
         (random.Random(1).randbytes(5000), "binary"),
         (b"\x1f\x8b\x08" + bytes(7) + b"\xff" * 50, "damaged"),
+        (json.dumps(ENTRIES[2]).encode()[:-9], "not valid JSON"),
     ],
-    ids=["journal", "packed journal", "zip", "noise", "bad gzip"],
+    ids=["journal", "packed journal", "zip", "noise", "bad gzip", "cut JSON"],
 )
 def test_what_is_no_log_is_refused(log, words):
     with pytest.raises(UserError, match=words):
@@ -211,8 +215,14 @@ def test_no_cut_into_blocks_changes_the_result(lines, data):
     lines = [line + b"\n" for line in lines]
     cuts = sorted(data.draw(st.sets(st.integers(0, len(lines)))) | {0, len(lines)})
     blocks = [b"".join(lines[start:end]) for start, end in pairwise(cuts)]
-    whole = [b"".join(lines)]
-    assert list(events_in(blocks, "log", NOW)) == list(events_in(whole, "log", NOW))
+
+    def outcome(blocks):
+        try:
+            yield from events_in(blocks, "log", NOW)
+        except UserError as error:
+            yield str(error)
+
+    assert list(outcome(blocks)) == list(outcome([b"".join(lines)]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -20,6 +20,7 @@ class Entry(NamedTuple):
     from_kernel: bool
     host: str = ""
     bare: bool = False  # it has no header at all
+    damaged: bool = False  # it is an entry in JSON that cannot be read
 
 
 _COLOUR = re.compile(rb"\x1b\[[0-9;:]{0,20}[mK]")
@@ -71,7 +72,9 @@ def unwrap(raw: bytes, now: float) -> Entry:
         return Entry(Line(record.text, None, uptime, uptime), record.from_kernel)
     unframed = raw.removeprefix(b"data: ").strip(b"\x1e[], ")
     if unframed.startswith(b"{"):
-        return _from_json(json_fields(unframed) or {})
+        if (fields := json_fields(unframed)) is not None:
+            return _from_json(fields)
+        return Entry(Line(""), True, damaged=b'"MESSAGE"' in raw or b'"pri"' in raw)
     return _from_text(unescape(raw), now)
 
 

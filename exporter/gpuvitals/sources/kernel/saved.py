@@ -48,11 +48,16 @@ def saved_events(read: Callable[[int], bytes], name: str, now: float) -> Iterato
 
 
 def events_in(blocks: Iterable[bytes], name: str, now: float) -> Iterator[Event]:
-    """Give the events in blocks of whole lines."""
+    """Give the events in blocks of whole lines, and then raise UserError if any were unreadable."""
     log = _SavedLog(name, now)
     for block in blocks:
         yield from log.read(block)
     yield from log.flush()
+    if log.unreadable:
+        raise UserError(
+            f"entries that name the driver are not valid JSON, or are longer than {LINE_LIMIT} "
+            f"bytes, and were left out: {log.unreadable}"
+        )
 
 
 def _places(block: bytes, in_report: bool) -> Iterator[int]:
@@ -89,6 +94,7 @@ def _is_indented(block: bytes, start: int) -> bool:
 
 class _SavedLog:
     def __init__(self, name: str, now: float) -> None:
+        self.unreadable = 0
         self._name, self._now = name, now
         self._copies = Copies() if "bug-report" in name.rpartition("/")[2] else None
         self._offset = self._line_start = self._line_end = 0  # in the whole log
@@ -148,6 +154,7 @@ class _SavedLog:
             self._head, self._headless, self._previous = b"", start + len(raw) + 1, None
             return events
         entry = unwrap(raw, self._now)
+        self.unreadable += entry.damaged and b"NVRM" in raw
         if not _is_indented(block, start):
             return self._originals(self._entry(entry))
         # An indented line belongs to the message above it, and to whoever wrote that.

@@ -42,6 +42,8 @@ _CONTROLS = bytes([*range(1, 8), *range(14, 27), *range(28, 30)])
 _NULS = re.compile(rb"\0+")
 _WIDE_TEXT = re.compile(rb"(?:[^\0]\0){8,}")
 _PRETTY_JSON = re.compile(rb'\s*(?:\[\s*)?\{\r?\n\s*"')
+_JSON_ARRAY = re.compile(rb'\s*(?:\{"dmesg": ?)?\[\{"')
+_NEXT_OBJECT = re.compile(rb'(?:\A\s*\{"dmesg": ?\[|, ?)(?=\{"\w+":)|(?<=\})\]\}\s*\Z')
 _OBJECT_END = re.compile(rb"\n[ \t]*\}")
 _JOURNAL_FIELDS = re.compile(rb"(?m)\A__CURSOR=|^\S.{0,80} \[s=[0-9a-f]{32};")
 _JOURNAL_ENTRY = re.compile(rb"(?m)^(?=__CURSOR=|\S.{0,80} \[s=[0-9a-f]{32};)")
@@ -95,9 +97,11 @@ class Unpacked:
             blocks = (block.replace(b"\r", b"\n") for block in blocks)
         if _PRETTY_JSON.match(first):
             blocks = map(_one_object_a_line, _whole_lines(blocks))
+        elif _JSON_ARRAY.match(first):
+            blocks = _array_as_lines(blocks)
         elif _JOURNAL_FIELDS.search(first, 0, 512):
             blocks = _journal_as_json(blocks)
-        return _whole_lines(map(_without_nuls, blocks))
+        return map(_plain_spaces, _whole_lines(map(_without_nuls, blocks)))
 
     def _decompress(self) -> None:
         for magic, module, command in _COMPRESSORS:
@@ -145,6 +149,11 @@ def _without_nuls(block: bytes) -> bytes:
     return _NULS.sub(b"\n", _WIDE_TEXT.sub(lambda match: match[0][::2], block))
 
 
+def _plain_spaces(block: bytes) -> bytes:
+    """Text that was copied from a web page has no-break spaces."""
+    return block.replace(b"\xc2\xa0", b" ") if b"\xa0" in block else block
+
+
 def _whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
     partial = b""
     for block in blocks:
@@ -161,6 +170,16 @@ def _one_object_a_line(block: bytes) -> bytes:
     """Fold the indented JSON of `journalctl -o json-pretty` and `dmesg --json`."""
     block = _OBJECT_END.sub(b"}\0", b"\n" + block).replace(b'"dmesg": [', b"\0")
     return block.translate(bytes.maketrans(b"\0", b"\n"), b"\r\n")
+
+
+def _array_as_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Break up a JSON array that is all on one line."""
+    partial = b""
+    for block in blocks:
+        *objects, partial = _NEXT_OBJECT.split(partial + block)
+        partial = partial[-LINE_LIMIT:]
+        yield b"".join(each + b"\n" for each in objects)
+    yield partial
 
 
 def _journal_as_json(blocks: Iterator[bytes]) -> Iterator[bytes]:
