@@ -71,6 +71,24 @@ def test_backlog_has_its_own_time_and_news_the_time_of_arrival(paths, start):
     assert (new.time, new.source, log.up, log.detail) == (BOOTED + 200, "kmsg", True, "")
 
 
+def test_what_comes_between_the_start_and_the_first_read_is_news(paths, start):
+    paths.kmsg.write_bytes(record(0, xid(), 5_000_000))
+    log = start()
+    append(paths.kmsg, record(1, xid(), 6_000_000))
+    assert [event.time for event in log.read(Moment(0, BOOTED + 100)).events] == [
+        BOOTED + 5,
+        BOOTED + 100,
+    ]
+
+
+def test_times_tell_which_events_came_before_a_load(paths, start):
+    paths.kmsg.touch()
+    log = start()
+    append(paths.kmsg, records([FALLEN, BANNER, xid()]))
+    batch = log.read(moment())
+    assert batch.events[0].time < batch.module_loads[0] <= batch.events[1].time
+
+
 def test_an_idle_log_never_asks_to_be_read(paths, start):
     paths.kmsg.write_bytes(records(STORY))
     log = start()

@@ -1,5 +1,6 @@
 """This machine's kernel log as it is written, with every event given once."""
 
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -63,8 +64,8 @@ class KernelLog:
         self._flush_at = self._read_at + _HOLD_SECONDS
         self._more = True
         self._open(self._retry_at)
-        # A file that appears later is being written now, but the kernel's ring is always old.
-        self._backlog = self._stream is not None
+        if isinstance(self._stream, streams.GrowingFile):
+            self._backlog_bytes = self._stream.size()
         if isinstance(self._stream, Journal):
             self._stream.wait(_JOURNAL_START_SECONDS)
 
@@ -137,6 +138,7 @@ class KernelLog:
 
     def _open(self, steady: float) -> None:
         self._lines = streams.Lines()
+        self._backlog_bytes: float = 0  # of what the source held before this reader began
         self._progress.rewind()
         self.source = "kmsg"
         try:
@@ -154,7 +156,7 @@ class KernelLog:
         path = self._paths.kmsg
         if streams.is_special(path):
             self._unwatch()
-            self._backlog = True
+            self._backlog_bytes = math.inf if path.is_char_device() else 0
             return streams.open_special(path)
         if self._is_default:
             path.stat()  # where it is missing, the journal is a better hope than waiting for it
@@ -196,8 +198,9 @@ class KernelLog:
             ended = not (data or self._follow or self.source == "journal")
             for line in self._lines.add(b"\n" if ended else data):
                 self._take(line, now)
+                self._backlog_bytes -= len(line) + 1
             if not data:
-                self._backlog = False
+                self._backlog_bytes = 0
                 break
         return False
 
@@ -219,9 +222,12 @@ class KernelLog:
         if not new:
             self._flush_at = now.steady + _HOLD_SECONDS
             return
-        when = self._date(record, now)
+        # Times alone must tell whether an event of this batch came before or after a load.
+        when = max([self._date(record, now), *self._loads[-1:]])
         if record.text.startswith(MODULE_BANNER):
-            self._loads.append(when)
+            self._events += self._assembler.flush()
+            earlier = [math.nextafter(event.time or 0, math.inf) for event in self._events[-1:]]
+            self._loads.append(max([when, *earlier]))
         uptime = None if record.stamp is None else record.stamp / 1e6
         held = self._assembler.memory.held
         self._events += self._assembler.feed(Line(record.text, when, uptime, uptime))
@@ -247,7 +253,7 @@ class KernelLog:
         if self.source == "journal":
             return min(record.time or now.wall, now.wall)
         state, uptime = self._progress.state, (record.stamp or 0) / 1e6
-        if not self._backlog:
+        if self._backlog_bytes <= 0:
             # The kernel's clock drifts, and stops during sleep. This is what it is off by now.
             if isinstance(self._stream, streams.Device):
                 state.boot_time = now.wall - uptime

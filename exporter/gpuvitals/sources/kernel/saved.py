@@ -24,9 +24,9 @@ _BUG_REPORT = re.compile(rb"(?m)^\W*(?:Start of NVIDIA bug report|nvidia-bug-rep
 _HEADING = re.compile(rb"\s*(?:_{10,}|\*\*\* .*|(?:/|journalctl|dmesg)[^:]*:)\s*$")
 _LAST_REPEATS = re.compile(r"(?:--- )?last message repeated ([1-9][0-9]{0,8}) time")
 
-_DRIVER = re.compile(rb"NVRM")  # a pattern is faster than bytes.find for so short a word
+_DRIVER = re.compile(rb"NVRM")
 _DRIVERS_DEVICE = re.compile(rb"nvidia(?:-nvsw|(?:[-_](?:uvm|drm|modeset))?:| [0-9a-fA-F]{4})")
-_REJECTION = re.compile(rb"is re(?:jected|stricted)")
+_REJECTIONS = (b" is rejected", b"unsigned module loading is restricted")
 _BYTE_ARRAY = re.compile(rb'"MESSAGE" ?: ?\[')
 _MAYBE_HEADING = re.compile(rb"____|\*\*\*|:\s*\n")
 
@@ -62,7 +62,8 @@ def events_in(blocks: Iterable[bytes], name: str, now: float) -> Iterator[Event]
 
 def _places(block: bytes, in_report: bool) -> Iterator[int]:
     """Where in `block` something stands that makes its line worth reading."""
-    patterns = [_DRIVER]
+    yield from _drivers_name(block)
+    patterns = []
     if in_report:
         patterns.append(_MAYBE_HEADING)
     if b"{" in block[:LINE_LIMIT] and b'"MESSAGE"' in block[:LINE_LIMIT]:
@@ -74,9 +75,23 @@ def _places(block: bytes, in_report: bool) -> Iterator[int]:
     while at < len(block):
         at = found if (found := block.find(b"nvidia", at + 1)) >= 0 else len(block)
         since, searched = max(0, searched, at - _BYTES_TO_NAME_MODULE), at
-        yield from (match.start() for match in _REJECTION.finditer(block, since, at))
+        for words in _REJECTIONS:
+            place = since - 1
+            while (place := block.find(words, place + 1, at)) >= 0:
+                yield place
         if _DRIVERS_DEVICE.match(block, at):
             yield at
+
+
+def _drivers_name(block: bytes) -> Iterator[int]:
+    """Searching for one rare letter is many times faster than for a word, while it is rare."""
+    at = 0
+    for _ in range(len(block) // 512):
+        if (at := block.find(b"V", at + 1)) < 0:
+            return
+        if block[at - 1 : at + 3] == b"NVRM":
+            yield at
+    yield from (match.start() for match in _DRIVER.finditer(block, at))
 
 
 def _line_starts(block: bytes, places: Iterable[int]) -> Iterator[int]:

@@ -145,6 +145,9 @@ class GrowingFile:
     def fileno(self) -> int | None:
         return self._watch.fileno()
 
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
     def read(self) -> bytes:
         if data := self._more():
             return data
