@@ -23,6 +23,7 @@ COPY --from=build /opt/gpuvitals /opt/gpuvitals
 RUN install --directory --owner=65532 --group=0 --mode=775 /var/lib/gpuvitals
 ENV PATH=/opt/gpuvitals/bin:/usr/local/bin:/usr/bin:/bin \
     STATE_DIRECTORY=/var/lib/gpuvitals \
+    SQLITE_TMPDIR=/var/lib/gpuvitals \
     GPUVITALS_WEB_LISTEN_ADDRESS=:9847 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=utility

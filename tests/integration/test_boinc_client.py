@@ -6,8 +6,12 @@ import time
 import pytest
 
 from gpuvitals.model.host import Paths
+from gpuvitals.model.text import MIB
+from gpuvitals.simulator.cards import RTX_2060
+from gpuvitals.simulator.machine import Machine
 from gpuvitals.sources.owners.resolver import Owners
 from tests.support.boinc import ACCOUNT_KEY, APP, PROJECT, RESULT, boinc_task
+from tests.support.daemon import watching
 from tests.support.privileges import NOBODY, as_user
 
 READER = """
@@ -45,3 +49,30 @@ def test_another_user_reports_what_it_can_see(capabilities, task):
     else:
         assert (owner["app"], owner["task"]) == ("search.sh", f"search.sh-{wrapper}")
         assert "CAP_SYS_PTRACE" in owner["hint"]
+
+
+def test_the_daemon_names_the_task_everywhere_and_the_account_key_nowhere(task, tmp_path):
+    machine = Machine(tmp_path / "machine", [RTX_2060])
+    for pid in task:  # only the card is simulated
+        (machine.folder / f"proc/{pid}").symlink_to(f"/proc/{pid}")
+    _, child = task
+    labels = {"kind": "boinc", "app": APP, "task": RESULT}
+    with watching(machine, "--log.level=debug", "--compat.dcgm") as daemon:
+        machine.allocate(0, child, 300 * MIB)
+        daemon.wait_value("task_memory_bytes", 300 * MIB, **labels)
+        machine.xid(0, 31, child, "tail")
+        scrape = daemon.wait_value("task_xid_errors_total", 1, xid=31, **labels)
+        assert scrape.value("task_info", project=PROJECT, **labels) == 1
+        shown = {p: daemon.get(p) for p in ("/metrics", "/", "/api/v1/events", "/api/v1/status")}
+        with machine.changing() as card:
+            del card.clients[child]
+        daemon.wait_value("task_memory_bytes", None, **labels)
+        shown["/api/v1/tasks"] = daemon.get("/api/v1/tasks")
+        for command in (["tasks"], ["tasks", "--json"], ["tasks", "--csv"], ["status"]):
+            shown[" ".join(command)] = daemon.command(*command).stdout
+    shown["log"] = daemon.log()
+    stored = b"".join(file.read_bytes() for file in daemon.state.iterdir() if file.is_file())
+    shown["store"] = stored.decode("latin-1")
+    assert [place for place, text in shown.items() if RESULT not in text] == []
+    # The key is also in the task's command line and environment.
+    assert [place for place, text in shown.items() if ACCOUNT_KEY in text] == []

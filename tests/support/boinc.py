@@ -1,6 +1,7 @@
 """A real BOINC client that runs one task, with no server and no network."""
 
 import os
+import signal
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -70,3 +71,4 @@ def boinc_task(folder):
         wrapper, child = map(int, (folder / "pids").read_text().split())
         wait_for(lambda: Path(f"/proc/{child}/comm").read_text() == "tail\n")
         yield wrapper, child
+        os.kill(child, signal.SIGTERM)  # or the client would wait for a task that ignores it
