@@ -26,39 +26,41 @@ groups:
           max_over_time(gpuvitals_xid_last_timestamp_seconds[15m])
             <= on (job, instance) group_left () instance:gpuvitals_remedy:timestamp
 
+      # A verdict's alert outlasts it by a minute. If it ended in the same evaluation as the alerts
+      # that it inhibits, Alertmanager could send those in the instant between.
       - alert: GpuNeedsInspection
-        expr: uuid_action:gpuvitals_verdict:timestamp{action="inspect_hardware"}
+        expr: last_over_time(uuid_action:gpuvitals_verdict:timestamp{action="inspect_hardware"}[70s])
         labels:
           severity: critical
         annotations:
           summary: >-
             GPU {{ $labels.gpu }} on {{ $labels.instance }} needs inspection:
-            {{- range printf "gpuvitals_gpu_action_reason{instance=%q,uuid=%q}" $labels.instance $labels.uuid | query | sortByLabel "reason" }}
+            {{- range printf "last_over_time(gpuvitals_gpu_action_reason{instance=%q,uuid=%q}[20m])" $labels.instance $labels.uuid | query | sortByLabel "reason" }}
             {{ .Labels.reason }}{{ end }}
           description: Take the card out of service. Once it is checked or replaced, run `gpuvitals ack`.
           runbook_url: docs/runbook.md#gpuneedsinspection
 
       # One alert a machine, since one card's fault often makes the driver ask it of every card.
       - alert: GpuNeedsReboot
-        expr: count without (gpu, uuid) (uuid_action:gpuvitals_verdict:timestamp{action="reboot"})
+        expr: count without (gpu, uuid) (last_over_time(uuid_action:gpuvitals_verdict:timestamp{action="reboot"}[70s]))
         labels:
           severity: critical
         annotations:
           summary: >-
             {{ $labels.instance }} needs a reboot:
-            {{- range $n, $card := printf "gpuvitals_gpu_action_reason{instance=%q}" $labels.instance | query | sortByLabel "reason" | sortByLabel "gpu" }}{{ if $n }},{{ end }}
+            {{- range $n, $card := printf "last_over_time(gpuvitals_gpu_action_reason{instance=%q}[20m])" $labels.instance | query | sortByLabel "reason" | sortByLabel "gpu" }}{{ if $n }},{{ end }}
             GPU {{ $card.Labels.gpu }} {{ $card.Labels.reason }}{{ end }}
           description: Drain the machine and reboot it. If a card is missing afterwards, cut the power once.
           runbook_url: docs/runbook.md#gpuneedsreboot
 
       - alert: GpuNeedsReset
-        expr: uuid_action:gpuvitals_verdict:timestamp{action="reset_gpu"}
+        expr: last_over_time(uuid_action:gpuvitals_verdict:timestamp{action="reset_gpu"}[70s])
         labels:
           severity: critical
         annotations:
           summary: >-
             GPU {{ $labels.gpu }} on {{ $labels.instance }} needs a reset:
-            {{- range printf "gpuvitals_gpu_action_reason{instance=%q,uuid=%q}" $labels.instance $labels.uuid | query | sortByLabel "reason" }}
+            {{- range printf "last_over_time(gpuvitals_gpu_action_reason{instance=%q,uuid=%q}[20m])" $labels.instance $labels.uuid | query | sortByLabel "reason" }}
             {{ .Labels.reason }}{{ end }}
           description: Stop the card's tasks, run `gpuvitals pause`, then `nvidia-smi -r -i {{ $labels.uuid }}`.
           runbook_url: docs/runbook.md#gpuneedsreset

@@ -2,7 +2,6 @@
 
 import re
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 from itertools import combinations
 
@@ -11,16 +10,10 @@ import yaml
 
 from gpuvitals.model.events import XidCount
 from tests.support import scenes, web
+from tests.support.daemon import started
 from tests.support.grafana import View, dashboards, panels
-from tests.support.programs import (
-    GPUVITALS,
-    REPOSITORY,
-    free_port,
-    running,
-    unavailable,
-    wait_for,
-)
-from tests.support.prometheus import prometheus, scraping
+from tests.support.programs import REPOSITORY, unavailable, wait_for
+from tests.support.prometheus import address, prometheus, scraping
 
 BOARDS = dashboards()
 FOLDER = REPOSITORY / "dashboards"
@@ -88,14 +81,11 @@ def queries(board):
 
 
 def test_every_query_finds_something_in_the_demo(tmp_path):
-    addresses = {machine: f"127.0.0.1:{free_port()}" for machine in ("pc", "server")}
-    with ExitStack() as stack:
-        config = scraping(*addresses.values(), job="any-name")
-        server = stack.enter_context(prometheus(tmp_path, config))
-        for machine, address in addresses.items():
-            command = [*GPUVITALS, "demo", "--machine", machine, "--web.listen-address", address]
-            stack.enter_context(running(command, tmp_path / f"{machine}.log"))
-
+    with (
+        started(tmp_path / "pc", "demo", "--machine", "pc") as pc,
+        started(tmp_path / "server", "demo", "--machine", "server") as big,
+        prometheus(tmp_path, scraping(address(pc), address(big), job="any-name")) as server,
+    ):
         empty = {
             (name, title): query
             for name, board in BOARDS.items()
@@ -104,7 +94,7 @@ def test_every_query_finds_something_in_the_demo(tmp_path):
 
         def views(name):
             # Only a PC has fans, and only a server has NVLink.
-            choices = [{"instance": a} for a in addresses.values()] if name == "machine" else [{}]
+            choices = [{"instance": address(d)} for d in (pc, big)] if name == "machine" else [{}]
             return [View(server, BOARDS[name], 300, 5, each) for each in choices]
 
         def all_found():

@@ -67,6 +67,11 @@ class Alertmanager(Server):
         _DIRECT.open(request, timeout=120).close()
 
 
+def address(daemon):
+    """A daemon as a target."""
+    return daemon.url.partition("://")[2]
+
+
 def scraping(*addresses, job="gpuvitals", rules=(RULES,), alerting=None, **settings):
     """A configuration that scrapes and evaluates every second. `settings` go into the job."""
     config = {
@@ -86,10 +91,10 @@ def _serving(kind, program, folder, config, flags):
     folder.mkdir(parents=True, exist_ok=True)
     file, log = folder / "config.yml", folder / "log"
     file.write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{free_port()}"
-    command = [program, f"--config.file={file}", f"--web.listen-address={address}", *flags]
+    listen = f"127.0.0.1:{free_port()}"
+    command = [program, f"--config.file={file}", f"--web.listen-address={listen}", *flags]
     with running(command, log, cwd=folder) as process:
-        server = kind(address, process)
+        server = kind(listen, process)
 
         def ready():
             assert process.poll() is None, log.read_text()

@@ -27,7 +27,15 @@ tests:
               summary: 'GPU 0 on n1 needs inspection: row_remap_failed'
               description: Take the card out of service. Once it is checked or replaced, run `gpuvitals ack`.
               runbook_url: docs/runbook.md#gpuneedsinspection
-      - {alertname: GpuNeedsInspection, eval_time: 10m}
+      - alertname: GpuNeedsInspection
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, instance: n1, gpu: '0', uuid: GPU-0, action: inspect_hardware}
+            exp_annotations:
+              summary: 'GPU 0 on n1 needs inspection: row_remap_failed'
+              description: Take the card out of service. Once it is checked or replaced, run `gpuvitals ack`.
+              runbook_url: docs/runbook.md#gpuneedsinspection
+      - {alertname: GpuNeedsInspection, eval_time: 11m}
 
   - name: the verdict reset_gpu alerts at once, through a gap, until it clears
     interval: 1m
@@ -54,7 +62,15 @@ tests:
               summary: 'GPU 0 on n1 needs a reset: xid_48'
               description: Stop the card's tasks, run `gpuvitals pause`, then `nvidia-smi -r -i GPU-0`.
               runbook_url: docs/runbook.md#gpuneedsreset
-      - {alertname: GpuNeedsReset, eval_time: 10m}
+      - alertname: GpuNeedsReset
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, instance: n1, gpu: '0', uuid: GPU-0, action: reset_gpu}
+            exp_annotations:
+              summary: 'GPU 0 on n1 needs a reset: xid_48'
+              description: Stop the card's tasks, run `gpuvitals pause`, then `nvidia-smi -r -i GPU-0`.
+              runbook_url: docs/runbook.md#gpuneedsreset
+      - {alertname: GpuNeedsReset, eval_time: 11m}
 
   - name: a reboot that two cards need is one alert
     interval: 1m
@@ -77,7 +93,7 @@ tests:
               description: Drain the machine and reboot it. If a card is missing afterwards, cut the power once.
               runbook_url: docs/runbook.md#gpuneedsreboot
       - {alertname: GpuNeedsReset, eval_time: 1m}
-      - {alertname: GpuNeedsReboot, eval_time: 5m}
+      - {alertname: GpuNeedsReboot, eval_time: 6m}
 
   - name: "near miss: a card with a warning and no verdict"
     interval: 1m

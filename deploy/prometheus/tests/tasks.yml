@@ -212,6 +212,25 @@ tests:
               runbook_url: docs/runbook.md#gpuidlememoryheld
       - {alertname: GpuIdleMemoryHeld, eval_time: 135m}
 
+  - name: hidden processes hold an idle card
+    interval: 1m
+    input_series:
+      - series: gpuvitals_memory_used_bytes{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+        values: 2e10x120
+      - series: gpuvitals_memory_unattributed_bytes{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+        values: 2e10x120
+      - series: gpuvitals_utilization_ratio{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+        values: 0x120
+    alert_rule_test:
+      - alertname: GpuIdleMemoryHeld
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: info, job: gpus, instance: n1}
+            exp_annotations:
+              summary: An unknown task on n1 has held memory for hours on idle GPU 0
+              description: Ask its owner whether it is stuck or forgotten.
+              runbook_url: docs/runbook.md#gpuidlememoryheld
+
   - name: "near miss: a desktop at night, and a card that only encodes video"
     interval: 1m
     input_series:
