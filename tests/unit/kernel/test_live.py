@@ -110,9 +110,10 @@ def test_a_half_seen_message_comes_out_by_its_deadline(paths, start):
     log = start()
     assert log.read(Moment(50.0, 0)).events == ()
     assert 50 < log.deadline() <= 50.1
+    append(paths.kmsg, record(1, "eth0: other messages do not put it off"))
     (event,) = log.read(Moment(log.deadline(), 0)).events
     assert (event.client_version, event.module_version) == ("535.183.01", None)
-    append(paths.kmsg, records(MISMATCH[1:], 1))
+    append(paths.kmsg, records(MISMATCH[1:], 2))
     assert (log.read(Moment(51.0, 0)).events, log.deadline()) == ((), None)
 
 

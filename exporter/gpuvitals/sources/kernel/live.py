@@ -57,6 +57,7 @@ class KernelLog:
         self._events: list[Event] = []
         self._loads: list[float] = []
         self._moved = False
+        self._backlog_bytes: float = 0  # left of what the source held when it was opened
         self._boot_time: float | None = None
         self._started = time.time()
         self._retry_seconds = _FIRST_RETRY
@@ -138,7 +139,7 @@ class KernelLog:
 
     def _open(self, steady: float) -> None:
         self._lines = streams.Lines()
-        self._backlog_bytes: float = 0  # of what the source held before this reader began
+        self._backlog_bytes = 0
         self._progress.rewind()
         self.source = "kmsg"
         try:
@@ -219,8 +220,9 @@ class KernelLog:
         relevant = record.from_kernel and record.text.startswith(OPENINGS)
         new = self._progress.advance(record, relevant)
         self._moved = True
-        if not new:
+        if self._progress.skipping:  # the rest of a message held since the last run is yet to come
             self._flush_at = now.steady + _HOLD_SECONDS
+        if not new:
             return
         # Times alone must tell whether an event of this batch came before or after a load.
         when = max([self._date(record, now), *self._loads[-1:]])

@@ -51,13 +51,13 @@ class Progress:
     def rewind(self) -> None:
         """The source starts again from its oldest record."""
         self._at_start = True
-        self._skipping = True
+        self.skipping = True
         self._skipped_since_peak = 0
 
     @property
     def caught_up(self) -> bool:
         """Whether all the driver's messages that were counted before have gone by."""
-        return not self._skipping or self._skipped_since_peak >= self.state.since_peak
+        return not self.skipping or self._skipped_since_peak >= self.state.since_peak
 
     def advance(self, record: Record, relevant: bool) -> bool:
         """Move past `record`, and tell whether it is a `relevant` one that is new."""
@@ -65,9 +65,9 @@ class Progress:
         if self._at_start:
             self._at_start = False
             self._note_origin(record)
-        if self._skipping and self._was_read(record, relevant):
+        if self.skipping and self._was_read(record, relevant):
             return False
-        self._skipping = False
+        self.skipping = False
         if record.sequence is not None:
             last = record.sequence if state.sequence is None else state.sequence
             self.dropped += max(0, record.sequence - last - 1)
@@ -87,7 +87,7 @@ class Progress:
         state = self.state
         origin = (record.sequence, zlib.crc32(f"{record.stamp};{record.text}".encode()))
         if state.origin and origin[0] <= state.origin[0] and origin != state.origin:
-            self._skipping = False
+            self.skipping = False
             state.sequence, state.latest = record.sequence - 1, -1
         state.origin = origin
 
