@@ -52,6 +52,9 @@ def _volunteer(machine: Machine, healthy: bool) -> Story:
         machine.processes.boinc(pid, *_EINSTEIN, f"h1_0{pid % 1000}.80_O3aC01Cl1In0__O3AS_{pid}_0")
         return pid
 
+    # A task that already runs at the daemon's first look teaches it nothing.
+    while not machine.nvml_starts():
+        yield 0.2
     yield 2
     for first in itertools.chain([True], itertools.repeat(False)):
         pid = start()
@@ -154,7 +157,7 @@ def _server(machine: Machine, healthy: bool) -> list[Story]:
     processes.plain(6400, "ipykernel", user="analytics")
     with machine.changing(7) as card:
         card.clients[6400] = Client(31 * GIB, busy=False)
-    faults = [_leaky_pod(machine), _buggy_program(machine, 7, 2_000_000), _wear(machine)]
+    faults = [_leaky_pod(machine), _buggy_program(machine, 4, 2_000_000), _wear(machine)]
     return [_training(machine), *faults]
 
 
