@@ -50,14 +50,14 @@ def healthy(extra):
     return make
 
 
-def leaking(extra, rates=(1, 500), delay=0):
-    """A start-up, and then what `extra` makes of a rate. Under 3 MiB a minute is the slowest."""
+def leaking(extra, rates=(1, 500), delay=0, slowest=3):
+    """A start-up, then what `extra` makes of a rate. Under `slowest`, it is due in an hour."""
 
     def make(random):
         ramp, onset = start_up(random)
         onset += random.uniform(delay / 10, delay)
         rate = between(random, *rates)
-        due = HOUR if rate < 3 else 15 * MINUTE
+        due = HOUR if rate < slowest else 15 * MINUTE
         more = extra(random, rate / MINUTE, due)
         return Case(
             lambda t: ramp(t) + (more(t - onset) if t > onset else 0),
@@ -162,6 +162,7 @@ HEALTHY = {
 LEAKS = {
     "straight": leaking(line),
     "1 MiB a minute": leaking(line, rates=(1, 1)),
+    "2 to 3 MiB a minute, due in 15 min": leaking(line, rates=(2, 3), slowest=2),
     "after a long plateau": leaking(line, delay=2 * HOUR),
     "even steps": leaking(staircase),
     "uneven steps": leaking(uneven_steps),

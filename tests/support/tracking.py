@@ -22,6 +22,7 @@ class Bench:
         self.cards = {"A": 6144}
         self.hidden = 8
         self.held = {}
+        self.listed = True
         self._pids = iter(range(1000, 10**6))
         self.restart()
 
@@ -47,7 +48,8 @@ class Bench:
             )
             used = int(self.hidden * MIB) + sum(p.memory_bytes or 0 for p in processes)
             sizes = (capacity * MIB, used) if capacity else (None, None)
-            self.tracker.observe(Usage(uuid, "", *sizes, processes), self.now)
+            listed = processes if self.listed else ()
+            self.tracker.observe(Usage(uuid, "", *sizes, listed, self.listed), self.now)
         self.save()
 
     def wait(self, seconds):

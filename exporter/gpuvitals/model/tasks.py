@@ -58,6 +58,7 @@ class Usage:
     capacity_bytes: int | None  # total less reserved
     used_bytes: int | None
     processes: tuple[Process, ...]
+    listed: bool = True  # False when the process lists cannot be read, so that only `used` is known
 
 
 @dataclass(frozen=True, slots=True)

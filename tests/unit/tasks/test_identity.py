@@ -142,6 +142,18 @@ def test_the_tasks_of_a_blind_pool_wait_for_it(idle):
     assert [(t.owner.task, t.suspected_oom) for t in idle.tracker.history()] == [("goes", False)]
 
 
+def test_while_the_process_lists_fail_tasks_wait_and_the_card_is_still_forecast(idle):
+    process = idle.process("r")
+    idle.hold(process, 600)
+    before, idle.listed = idle.task("r"), False
+    idle.leak({process: 100}, 600)
+    assert idle.tasks() == idle.tracker.history() == ()
+    assert idle.tracker.exhaustion_seconds("A", "") == pytest.approx(4536 * 0.6, rel=0.02)
+    idle.listed = True
+    idle.sample()
+    assert idle.task("r").id == before.id
+
+
 def test_the_tasks_of_a_pool_that_never_returns_are_closed(idle):
     idle.hold(idle.process("r"), 600)
     idle.tracker.blind("A", "", idle.now)

@@ -1,55 +1,17 @@
 """A leak is growth that goes on: a straight line through the last minutes or hours."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from operator import sub
 from statistics import median
-from typing import NamedTuple
 
 from gpuvitals.analysis.tasks.buckets import HIGH, KEPT, LOW, MEAN, SERIES, WIDTHS, Buckets, fit
+from gpuvitals.analysis.tasks.window import PER_MINUTE, ROUGHEST, Window, doubt, looks_like_leak
 from gpuvitals.model.text import MIB
 
-_PER_MINUTE = MIB / 60
-_LENGTHS = (12, 14, 16, 19, KEPT)  # buckets in a window
+_LENGTHS = (10, 12, 14, 16, 19, KEPT)  # buckets in a window
+_SHORTEST = 240.0  # seconds; a model may take nearly this long to load
 _LONGEST = WIDTHS[-1] * KEPT
 _STRAIGHT = 0.02
-_LOOSE = 0.15  # a single step is 0.17 at best
-
-
-class _Bar(NamedTuple):
-    """What a window must show. The shorter it is, the faster and straighter the growth."""
-
-    seconds: float
-    rate: float
-    roughness: float
-
-
-_BARS = (
-    _Bar(20 * 60, 0.7 * _PER_MINUTE, 0.095),
-    _Bar(12 * 60, 1.5 * _PER_MINUTE, 0.095),
-    _Bar(8 * 60, 15 * _PER_MINUTE, 0.05),
-    _Bar(0, 40 * _PER_MINUTE, 0.045),
-)
-
-
-class _Window(NamedTuple):
-    """A line through the last buckets of one series."""
-
-    roughness: float  # the scatter as a share of the growth; n even steps give 0.29 / n
-    rate: float
-    seconds: float
-    tier: int
-    which: int
-    values: Sequence[float]
-
-    @property
-    def growth(self) -> float:
-        return self.rate * self.seconds
-
-
-def _doubt(window: _Window) -> float:
-    """Of two windows that are about as straight, the longer gives the truer rate."""
-    return window.roughness / math.sqrt(window.seconds)
 
 
 class LeakWatch:
@@ -65,15 +27,15 @@ class LeakWatch:
     def __init__(self, at: float, level: int) -> None:
         self._buckets = Buckets(at, level)
         self._since = at  # no window reaches back past this
-        self._patience = 0.0  # the shortest window that counts
+        self._patience = _SHORTEST  # the shortest window that counts
         self._began, self._base = at, float(level)
-        self._best: dict[int, _Window | None] = {}  # by tier, during a leak
+        self._best: dict[int, Window | None] = {}  # by tier, during a leak
         self.rate: float | None = None  # bytes a second, during a leak
         self.window = 0.0  # the seconds that it took to reveal the leak
 
     def assume(self, rate: float, window: float) -> None:
         """Carry on with a leak that was found before a break in the samples."""
-        self.rate, self.window = rate, max(window, WIDTHS[0] * _LENGTHS[0])
+        self.rate, self.window = rate, max(window, _SHORTEST)
         self._began -= self.window
 
     def add(self, at: float, level: int) -> bool:
@@ -108,7 +70,7 @@ class LeakWatch:
                 return True
         return False
 
-    def _windows(self, at: float, tier: int) -> Iterator[_Window]:
+    def _windows(self, at: float, tier: int) -> Iterator[Window]:
         """The windows of one tier in which the level grows at all."""
         width = WIDTHS[tier]
         reach = at - self._buckets.lag(tier) - self._since + 1
@@ -122,9 +84,7 @@ class LeakWatch:
                 values = series[-length:]
                 if values[-1] > values[0] and (line := fit(values)).slope > 0:
                     roughness = line.scatter / (line.slope * length)
-                    yield _Window(
-                        roughness, line.slope / width, length * width, tier, which, values
-                    )
+                    yield Window(roughness, line.slope / width, length * width, tier, which, values)
 
     def _look(self, at: float, tiers: int) -> None:
         found = [w for tier in range(tiers) for w in self._windows(at, tier) if self._reveals(w)]
@@ -135,19 +95,15 @@ class LeakWatch:
             self._best = {}
             self._measure(at, len(WIDTHS))
 
-    def _reveals(self, window: _Window) -> bool:
-        bar = next(bar for bar in _BARS if window.seconds >= bar.seconds)
+    def _reveals(self, window: Window) -> bool:
         return (
-            window.rate >= bar.rate
-            and (window.roughness <= bar.roughness or _straight_but_noisy(window))
-            and window.seconds >= self._patience
-            and _keeps_pace(window)
-            and _rises_often(window.values)
+            window.seconds >= self._patience
+            and looks_like_leak(window)
             and self._stands_out(window)
             and (window.roughness <= _STRAIGHT or self._breaks_ground(window))
         )
 
-    def _stands_out(self, window: _Window) -> bool:
+    def _stands_out(self, window: Window) -> bool:
         """A sawtooth seems to drift when it is nearly in step with the samples or the buckets."""
         if window.growth < 1.25 * self._buckets.grain:
             return False
@@ -158,7 +114,7 @@ class LeakWatch:
         swing = median(high - low for low, high in zip(lows, highs, strict=True))
         return window.growth >= swing / 4
 
-    def _breaks_ground(self, window: _Window) -> bool:
+    def _breaks_ground(self, window: Window) -> bool:
         """A level that wanders also rises for a while, but only to where it has been before."""
         held = 0.0
         for tier in range(window.tier + 1, min(window.tier + 4, len(WIDTHS))):
@@ -169,14 +125,14 @@ class LeakWatch:
     def _measure(self, at: float, tiers: int) -> None:
         """Take the rate from the straightest window: the longest that the leak fills."""
         for tier in range(tiers):
-            windows = (w for w in self._windows(at, tier) if w.roughness <= _LOOSE)
-            self._best[tier] = next(filter(self._stands_out, sorted(windows, key=_doubt)), None)
-        if best := min(filter(None, self._best.values()), key=_doubt, default=None):
+            windows = (w for w in self._windows(at, tier) if w.roughness <= ROUGHEST)
+            self._best[tier] = next(filter(self._stands_out, sorted(windows, key=doubt)), None)
+        if best := min(filter(None, self._best.values()), key=doubt, default=None):
             self.rate = best.rate
 
     def _follow(self, at: float, tiers: int, rate: float) -> None:
         span = max(self.window, min((at - self._began) / 2, 600.0))
-        least = max(rate / 10, 0.25 * _PER_MINUTE)
+        least = max(rate / 10, 0.25 * PER_MINUTE)
         if at - self._since < span or self._still_grows(span, least):
             self._measure(at, tiers)
             return
@@ -185,38 +141,3 @@ class LeakWatch:
         patience = max(2 * self.window, 1.5 * lasted if given_back else 0.0)
         self._patience = min(patience, _LONGEST)
         self.rate, self._since, self._best = None, at - span, {}
-
-
-def _changes(values: Sequence[float]) -> list[float]:
-    return list(map(sub, values[1:], values))
-
-
-def _straight_but_noisy(window: _Window) -> bool:
-    """Whether the scatter of a long window is noise, which changes from bucket to bucket."""
-    values = window.values
-    if len(values) < 19 or window.seconds < 12 * 60 or window.roughness > _LOOSE:
-        return False
-    changes = _changes(values)
-    usual = median(changes)
-    noise = median(abs(change - usual) for change in changes) / window.growth
-    return window.roughness**2 - noise**2 <= 0.07**2
-
-
-def _rises_often(values: Sequence[float]) -> bool:
-    """Two steps are not yet growth that goes on. Each can show in two buckets."""
-    changes = _changes(values)
-    for _ in range(2):
-        place = max(range(len(changes) - 1), key=lambda p: changes[p] + changes[p + 1])
-        changes[place : place + 2] = 0.0, 0.0
-    return sum(changes) >= 0.15 * (values[-1] - values[0])
-
-
-def _keeps_pace(window: _Window) -> bool:
-    """Loading ends, and a cache fills ever more slowly."""
-    values = window.values
-    half = len(values) // 2
-    step = window.rate * WIDTHS[window.tier]
-    return (
-        values[-1] - values[-3] >= 1.2 * step
-        and fit(values[-half:]).slope >= 0.7 * fit(values[:half]).slope
-    )

@@ -23,6 +23,7 @@ class Pool:
 
     def __init__(self) -> None:
         self.runs: dict[Label, Run] = {}
+        self.listed = False  # the last sample had its processes
         self.capacity: int | None = None
         self.room: int | None = None  # for judged tasks: the capacity less what all others hold
         self.exhaustion: float | None = None
@@ -38,7 +39,7 @@ class Pool:
         self.capacity = usage.capacity_bytes
         self.exhaustion = exhaustion_seconds(usage.capacity_bytes, usage.used_bytes, leaking)
         fits: dict[Run, bool | None] = {}
-        if free is None:
+        if free is None or not usage.listed:
             self.room = None
         else:
             held = sum(run.memory or 0 for run in ours)

@@ -6,6 +6,7 @@ LEAST_RISE = 16 * MIB
 _CONTEXT = 700 * MIB  # a CUDA or OpenCL context and little else
 _LONGEST_PAUSE = 45.0
 _LONGEST_PAUSE_ON_CONTEXT = 300.0  # programs open the card, then read their input
+_LEAST_LOAD = 100 * MIB  # less does not end that wait
 _LEAST_PACE = 0.1  # of the ramp's pace so far; anything slower is drift or a leak
 
 
@@ -37,15 +38,19 @@ class Ramp:
 
     def _extend(self, at: float, level: int) -> None:
         (began, _), (last, reached) = self._marks[0], self._marks[-1]
-        longest = _LONGEST_PAUSE_ON_CONTEXT if reached <= _CONTEXT else _LONGEST_PAUSE
-        if at - last > max(longest, self._slack):
+        pause = at - last
+        waiting = reached <= _CONTEXT and last - began <= _LONGEST_PAUSE
+        if pause > max(_LONGEST_PAUSE_ON_CONTEXT if waiting else _LONGEST_PAUSE, self._slack):
             self._open = False
             return
         pace = reached / max(last - began, 10.0)
-        if level - self._top >= _LEAST_PACE * pace * min(at - self._rose, 10.0 + self._slack):
-            if reached > _CONTEXT or at - last <= 10:
-                self._pause = max(self._pause, at - last)
-            self._marks.append((at, level))
+        if level - self._top < _LEAST_PACE * pace * min(at - self._rose, 10.0 + self._slack):
+            return
+        if not waiting or pause <= 10:
+            self._pause = max(self._pause, pause)
+        elif level - reached < _LEAST_LOAD:
+            return
+        self._marks.append((at, level))
 
     def end_at_leak(self, rate: float) -> None:
         """Give back the last steps if they were no faster than the leak that they became."""

@@ -68,8 +68,10 @@ class Tracker:
         groups: dict[Label, list[Process]] = {}
         for process in usage.processes:
             groups.setdefault(label_of(process.identity.owner), []).append(process)
-        watched = key in self._pools
-        pool = self._pools[key] if watched else self._pools.setdefault(key, Pool())
+        pool = self._pools.get(key) or self._pools.setdefault(key, Pool())
+        watched, pool.listed = pool.listed, usage.listed
+        if not usage.listed:
+            self._set_aside(key, pool)
         gone, free = pool.runs, free_bytes(usage)
         pool.runs, fresh = {}, []
         for label, processes in groups.items():
@@ -78,7 +80,7 @@ class Tracker:
                 run.update(processes, free, now)
             else:
                 fresh.append(processes)
-        if gone or fresh or not watched:
+        if gone or fresh or (usage.listed and not watched):
             self._turn_over(usage, list(gone.values()), fresh, watched, now)
         room = pool.room
         pool.judge(usage, self._needs, self._judged, now.steady)
@@ -202,11 +204,14 @@ class Tracker:
     def blind(self, uuid: str, mig_instance: str, now: Moment) -> None:
         """Set the tasks of a pool aside until it can be seen again."""
         if pool := self._pools.pop((uuid, mig_instance), None):
-            records = [run.record() for run in pool.runs.values()]
-            if records:
-                self._unseen[uuid, mig_instance] = records
-            self._unsaved.update((task.id, task) for task in records)
+            self._set_aside((uuid, mig_instance), pool)
             self._tasks = self._apps = None
+
+    def _set_aside(self, key: PoolKey, pool: Pool) -> None:
+        if pool.runs:
+            records = self._unseen[key] = [run.record() for run in pool.runs.values()]
+            self._unsaved.update((task.id, task) for task in records)
+            pool.runs = {}
 
     def _tidy(self, now: Moment) -> None:
         """Do what falls due with time alone, at most once a second."""
