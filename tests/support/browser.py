@@ -6,7 +6,12 @@ from playwright.sync_api import sync_playwright
 
 from tests.support.programs import need
 
-_OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-lcd-text",
+    "--disable-quic",
+    "--disable-background-networking",
+]
 
 
 @contextmanager
@@ -14,6 +19,6 @@ def chromium():
     path = need("chromium", "chromium-browser", "google-chrome")
     with (
         sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=path, args=_OFFLINE)) as browser,
+        closing(playwright.chromium.launch(executable_path=path, args=_FLAGS)) as browser,
     ):
         yield browser

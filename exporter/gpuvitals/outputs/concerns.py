@@ -45,6 +45,10 @@ def app_of(snapshot: Snapshot, task: Task) -> App | None:
     )
 
 
+def named(task: Task) -> str:
+    return f"Job {task.owner.task}" if task.owner.kind == "slurm" else task.owner.task
+
+
 def whose(task: Task) -> list[str]:
     """What the task's name does not say of its owner."""
     owner = task.owner
@@ -63,7 +67,7 @@ def verdict(cards: Sequence[Card]) -> Concern:
     return Concern(
         "bad",
         f"{cards_named(cards)} {needs} {REMEDIES[shared.action]}",
-        f"{evidence(r for card in cards for r in card.verdict.reasons)} {shared.advice}".strip(),
+        f"{evidence(r for card in cards for r in card.verdict.reasons)}\n{shared.advice}".strip(),
     )
 
 
@@ -87,7 +91,7 @@ def leak(snapshot: Snapshot, tasks: Sequence[Task]) -> Concern:
     if task.exhaustion_seconds is not None:
         text += f" Memory runs out in about {duration(task.exhaustion_seconds)}."
     text += " Save its work and restart it."
-    return Concern("warn", f"{task.owner.task} is leaking memory", text, verbatim=True)
+    return Concern("warn", f"{named(task)} is leaking memory", text, verbatim=True)
 
 
 def growth(task: Task) -> str:
@@ -106,7 +110,8 @@ def misfit(snapshot: Snapshot, task: Task) -> Concern:
         advice = "Run fewer tasks at once, or close other programs on the card."
     return Concern(
         "warn",
-        f"{task.owner.task} {'will' if task.running else 'did'} not fit",
-        f"{_introduced(task)} needs {need}more than {place(snapshot, task)} has left. {advice}",
+        f"{named(task)} {'will' if task.running else 'did'} not fit",
+        f"{_introduced(task)} needs {need}more than {place(snapshot, task)} "
+        f"{'has' if task.running else 'had'} left. {advice}",
         verbatim=True,
     )

@@ -92,7 +92,7 @@ def test_tasks_of_one_app_that_die_in_turn_are_one_incident_until_a_quiet_spell(
 
     incidents = Incidents(())
     (news,) = [news for at in range(0, HOUR, 60) for news in incidents.news(dying(at))]
-    assert "needs up to 6.0 GiB, more than GPU 0 has left" in news.concern.text
+    assert "needs up to 6.0 GiB, more than GPU 0 had left" in news.concern.text
     incidents.news(snapshot(HOUR + QUIET_SECONDS))
     assert incidents.open == set()
     assert incidents.news(dying(2 * HOUR))

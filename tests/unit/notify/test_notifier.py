@@ -36,7 +36,7 @@ def test_a_message_names_machine_card_cause_and_remedy(hook):
         (message,) = wait_for(lambda: hook.messages)
     assert (message["title"], message["type"]) == ("attic: GPU 0 needs a reboot", "failure")
     assert message["message"] == (
-        "Xid 79: the card has fallen off the bus. Drain the machine first. "
+        "Xid 79: the card has fallen off the bus.\nDrain the machine first. "
         "The card is the NVIDIA GeForce RTX 3070 at 0000:01:00.0."
     )
 

@@ -5,6 +5,7 @@ import pytest
 
 from gpuvitals.model.host import Finding
 from gpuvitals.model.snapshot import Pool, Reason, Verdict
+from gpuvitals.model.tasks import Owner
 from gpuvitals.model.text import GIB
 from gpuvitals.outputs import page
 from gpuvitals.outputs.page import charts
@@ -39,6 +40,7 @@ def text_of(shown):
         ({"cards": (card(), unread(1, up=False))}, "bad", "No answer from GPU 1"),
         ({"unhealthy": "its devices are gone"}, "bad", "gpuvitals needs a restart"),
         ({"tasks": (leaking(), leaking(gpu=1))}, "warn", "train is leaking memory"),
+        ({"tasks": (leaking(owner=Owner("slurm", "a", "7")),)}, "warn", "Job 7 is leaking memory"),
         ({"tasks": (task(fits=False, running=False),)}, "warn", "h1_0412 did not fit"),
         (
             {"cards": (card(verdict=verdict()), card(1, verdict=verdict()))},

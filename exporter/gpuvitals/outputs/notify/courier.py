@@ -37,13 +37,13 @@ def _digest(batch: Sequence[Concern]) -> Concern:
     ranked = sorted(range(len(batch)), key=lambda n: (-get_args(Tone).index(batch[n].tone), -n))
     # A verdict and its clearing must be read in the order in which they happened.
     lines = [
-        f"{batch[n].title}. {batch[n].text if n in ranked[:_MOST_IN_FULL] else ''}".strip()
+        f"{batch[n].title}. {batch[n].text if n in ranked[:_MOST_IN_FULL] else ''}"
         for n in sorted(ranked[:_MOST_NAMED])
     ]
     if len(batch) > len(lines):
         lines.append(f"And {len(batch) - len(lines)} more.")
-    worst = batch[ranked[0]]
-    return Concern(worst.tone, f"{worst.title}, and {len(batch) - 1} more", "\n".join(lines))
+    worst, text = batch[ranked[0]], "\n".join(" ".join(line.split()) for line in lines)
+    return Concern(worst.tone, f"{worst.title}, and {len(batch) - 1} more", text)
 
 
 class Courier:

@@ -34,7 +34,7 @@ def _cards(snapshot: Snapshot) -> Iterator[Concern]:
         )
     warned: dict[str, list[Card]] = {}
     for card in snapshot.cards:
-        if card.verdict.warnings:
+        if card.verdict.warnings and card.verdict.action == "none":
             warned.setdefault(evidence(card.verdict.warnings), []).append(card)
     for text, cards in warned.items():
         yield Concern("warn", f"Keep an eye on {cards_named(cards)}", text)
@@ -86,7 +86,7 @@ def _calm(snapshot: Snapshot) -> Concern:
 def _notes(snapshot: Snapshot) -> Iterator[Concern]:
     """What is true of many healthy machines, and so is never the headline."""
     if warnings := [finding.check for finding in snapshot.findings if finding.status == "warn"]:
-        yield Concern("note", "Advice", f"See {', '.join(warnings)} under Checks.")
+        yield Concern("note", "Worth a look", f"See {', '.join(warnings)} under Checks.")
     if snapshot.notices:
         text = " ".join(sentence(notice.detail) for notice in snapshot.notices)
         yield Concern("note", "Limits of this view", text)

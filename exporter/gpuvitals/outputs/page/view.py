@@ -106,6 +106,7 @@ _ENVIRONMENT.filters.update(
     event_tone=_event_tone,
     evidence=concerns.evidence,
     growth=concerns.growth,
+    named=concerns.named,
     readings=_readings,
     segments=charts.segments,
     size=lambda count: "unknown" if count is None else size(count),
