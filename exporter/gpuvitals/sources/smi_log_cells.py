@@ -52,6 +52,11 @@ def amount(cell: str, unit: int) -> int | None:
     grouped = _GROUPED.fullmatch(number) if unit < GIB and not found[2] else None
     if grouped:
         number = f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"
+    elif unit < GIB and re.fullmatch(r"\d{4,}[.,]000", number):
+        raise ValueError(
+            f"{cell[:40]!r} has three decimals, which in smaller numbers look like thousands; "
+            "save the column as whole numbers"
+        )
     elif not _DECIMAL.fullmatch(number):
         raise ValueError(f"{cell[:40]!r} is not an amount of memory")
     value = float(number.replace(",", ".") + (found[2] or "")) * unit

@@ -102,6 +102,7 @@ REFUSED = {
     "line 4: 'much' is not an amount": log().replace("439 MiB", "much"),
     "line 2: '2025/13/45 23:59:50.000' is not a time": log().replace("02/01", "13/45"),
     "line 2: it has 5 cells": log("{t}, {m},5, 6144,0"),
+    "look like thousands": log("{t}, {m}.000", "timestamp, memory.used [MiB]"),
     "is a unit wrong": log("{t}, {m} GiB, 6144 MiB"),
     "workbook": b"PK\x03\x04....",
     "line 2 is longer": HEADER + "\n" + "x" * 100_000,
