@@ -56,6 +56,12 @@ def test_a_program_in_a_folder_below_the_slot(slot, owner_of, tmp_path):
     assert owner_of(7).task == "unit_1"
 
 
+def test_a_slot_that_a_container_mounts_under_another_name(slot, owner_of, tmp_path):
+    (tmp_path / "proc/7/cwd").unlink()
+    (tmp_path / "proc/7/cwd").symlink_to(slot.rename(tmp_path / "app"))
+    assert owner_of(7).task == "unit_1"
+
+
 def test_a_copy_of_procfs_with_the_slot_in_place_of_the_link(slot, owner_of, tmp_path):
     (tmp_path / "proc/7/cwd").unlink()
     slot.rename(tmp_path / "proc/7/cwd")

@@ -3,8 +3,6 @@
 Those files hold the account key. Only the tags named here are ever taken from them.
 """
 
-import errno
-import os
 import re
 from pathlib import Path, PurePosixPath
 
@@ -85,12 +83,9 @@ def _from_arguments(process: Process) -> Owner | None:
 def _slot(process: Process) -> Path | None:
     """The way to the slot through procfs: the link's text may be of another mount namespace."""
     cwd = process.folder / "cwd"
-    try:
-        found = _SLOT.fullmatch(os.readlink(cwd))  # noqa: PTH115 (the text itself is wanted)
-    except OSError as error:
-        if error.errno == errno.EINVAL:  # a copy of procfs, with the folder in place of the link
-            return cwd if (cwd / "init_data.xml").exists() else None
-        raise
+    if (cwd / "init_data.xml").exists():  # a task's own container mounts it under any name
+        return cwd
+    found = _SLOT.fullmatch(str(cwd.readlink()))
     return cwd.joinpath(*[".."] * found[1].count("/")) if found else None
 
 
