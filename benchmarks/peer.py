@@ -96,16 +96,14 @@ def slowdown(training, rounds):
             starts.append(started.start_seconds)
             watched.append(training.speed(7))
     for name, speeds in ("alone", alone), ("watched", watched):
-        print(
-            f"training {name}: {statistics.mean(speeds):.2f} steps/s ({min(speeds):.2f} to {max(speeds):.2f})"
-        )
+        spread = f"{min(speeds):.2f} to {max(speeds):.2f}"
+        print(f"training {name}: {statistics.mean(speeds):.2f} steps/s ({spread})")
     print(f"start to first full scrape: {', '.join(f'{each:.2f}' for each in starts)} s")
 
 
 def compare(name, unit, pair):
-    print(
-        f"{name}: ours {pair[0]:.3f} {unit}, peer {pair[1]:.3f} {unit}, ratio {pair[0] / pair[1]:.2f}"
-    )
+    own, peers = pair
+    print(f"{name}: ours {own:.3f} {unit}, peer {peers:.3f} {unit}, ratio {own / peers:.2f}")
 
 
 def steady_cost(both, seconds):

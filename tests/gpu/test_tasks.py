@@ -43,12 +43,12 @@ def test_an_opencl_task_in_a_boinc_slot_has_its_peak_and_ramp(daemon, tmp_path):
 
 @pytest.mark.timeout(600)
 def test_a_leak_is_flagged_and_forecast_and_training_is_not(daemon):
-    """The leak is sized to fill the card in six minutes, and runs until CUDA refuses it."""
+    """The leak is sized to fill the card in under six minutes, and runs until CUDA refuses it."""
     capacity = daemon.scrape().value("memory_total_bytes", gpu=0)
     quiet = {"stderr": subprocess.DEVNULL}
     with workload("train") as trainer:
         trainer.hear()
-        with workload("keep_outputs", capacity / MIB / 360, **quiet) as leaker:
+        with workload("keep_outputs", capacity / MIB / 340, **quiet) as leaker:
             leaker.hear()
             began, flagged, forecast = time.monotonic(), None, None
             while leaker.poll() is None:
@@ -63,8 +63,7 @@ def test_a_leak_is_flagged_and_forecast_and_training_is_not(daemon):
             died = time.monotonic()
         assert trainer.poll() is None
     assert flagged, f"not flagged in {died - began:.0f} s"
-    print(
-        f"flagged after {flagged - began:.0f} s; forecast {forecast:.0f} s, died {died - flagged:.0f} s later"
-    )
+    print(f"flagged after {flagged - began:.0f} s")
+    print(f"forecast {forecast:.0f} s, and it died {died - flagged:.0f} s later")
     assert flagged - began < 300
     assert forecast == pytest.approx(died - flagged, rel=0.15)

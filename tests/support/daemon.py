@@ -52,7 +52,7 @@ class Daemon:
 
     def _find_url(self):
         assert self.process.poll() is None, self.log()
-        found = re.findall(r"serving.*?url\W+(https?://[\w.:\[\]]+)", self.log())
+        found = re.findall(r"\burl\W+(https?://[\w.:\[\]]+)", self.log())
         return found and found[-1].replace("[::]", "127.0.0.1")
 
     def log(self):

@@ -34,15 +34,8 @@ def _put(counters: dict[str, T], key: str, value: T, most: int) -> None:
 
 
 def _added(before: XidCount | None, event: Event) -> XidCount:
-    count, last = (before.count, before.last) if before else (0, 0.0)
-    return XidCount(
-        event.uuid,
-        event.code or 0,
-        event.cause,
-        event.action,
-        count + event.count,
-        max(last, event.time or 0),
-    )
+    count = event.count + (before.count if before else 0)
+    return XidCount(event.uuid, event.code or 0, event.cause, event.action, count, event.time or 0)
 
 
 class Ledger:
@@ -58,9 +51,10 @@ class Ledger:
         for number, event in sorted(events.items()):
             self._keep(number, event)
 
-    def is_echo(self, event: Event) -> bool:
+    def is_echo(self, event: Event, now: float) -> bool:
         """Whether the log has already given this report of NVML's."""
-        return self._logged.get(_sort(event), 0) >= (event.time or 0) - LOGGED_WITHIN
+        reported = event.time or 0
+        return reported - LOGGED_WITHIN <= self._logged.get(_sort(event), 0) <= now
 
     def add(self, event: Event) -> bool:
         """Count an explained event. False if it is the log's line for one counted from NVML."""
@@ -109,9 +103,7 @@ class Ledger:
         fatal = event.action in CRITICAL_ACTIONS
         key = f"{event.code} {fatal}"
         before = self.counts.sxids.get(key) or SwitchCount(event.code or 0, fatal, 0, 0.0)
-        added = replace(
-            before, count=before.count + event.count, last=max(before.last, event.time or 0)
-        )
+        added = replace(before, count=before.count + event.count, last=event.time or 0)
         _put(self.counts.sxids, key, added, MOST_COUNTERS)
 
     def _confirm(self, line: Event) -> Event | None:

@@ -40,9 +40,9 @@ def is_consumer(card_name: str) -> bool:
 
 
 def forward_compatible(cuda: Library, module_version: str, card_names: Sequence[str]) -> bool:
-    """A compat libcuda runs on a data-centre card, unless the module is of a later branch."""
+    """A compat libcuda runs on a data-centre card, unless the module is newer, even in one branch."""
     return (
         is_compat(cuda)
-        and release(cuda.version or "")[:1] >= release(module_version)[:1]
+        and release(cuda.version or "") >= release(module_version)
         and not any(map(is_consumer, card_names))
     )

@@ -148,7 +148,7 @@ class Faults:
                 source="nvml",
             )
             event = self._explain(event, seat, None)
-            if not self.ledger.is_echo(event):
+            if not self.ledger.is_echo(event, now.wall):
                 self._count(replace(event, owner=owner) if event.cause == "app" else event)
 
     def _on_load(self, at: float) -> None:

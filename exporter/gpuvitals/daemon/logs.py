@@ -3,7 +3,14 @@
 import sys
 from contextlib import suppress
 
-import structlog
+# structlog imports rich, where it can, for a console renderer that the daemon does not use. That
+# would be a fifth of the daemon's start and 4 MiB, so it is told that there is none.
+_hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+try:
+    import structlog
+finally:
+    if _hidden:
+        del sys.modules["rich"]
 
 
 class _Stderr:

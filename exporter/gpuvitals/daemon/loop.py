@@ -86,7 +86,11 @@ class Daemon:
         if settings.notify_urls:
             from gpuvitals.outputs.notify import notifier  # brings Apprise
 
-            self._notifier = notifier.Notifier(settings.notify_urls, stored.state.announced)
+            self._notifier = notifier.Notifier(
+                settings.notify_urls,
+                stored.state.announced,
+                on_delivery=partial(self._mailbox.post, lambda: self._save(_now())),
+            )
         self._stale = self._unsaved = self._module_unchecked = True
         self._saved_at = self._repair_at = self._began
         self._saved_cursor = stored.state.boot.cursor
@@ -293,8 +297,6 @@ class Daemon:
                 return documents.status_document(self._current())
             case {"command": "tasks"}:
                 return documents.tasks_document(self._current())
-            case {"command": "health"}:
-                return {"problem": self._health()}
             case {"command": "ack" | "pause" as name} if uid not in (0, os.geteuid()):
                 raise UserError(f"only root and the daemon's own user may {name}")
             case {"command": "ack", "cards": list(cards)}:

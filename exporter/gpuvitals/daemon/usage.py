@@ -91,15 +91,14 @@ class CardUsage:
             Process(identify(each.pid, now.steady), each.memory_bytes, each.graphics, each.compute)
             for each in memory.holders or ()
         )
-        if memory.holders is None or (card.readings.instances and not memory.mig_instance):
+        if card.readings.instances and not memory.mig_instance:
             self._tracker.blind(memory.uuid, memory.mig_instance, now)
             return
         total = memory.total_bytes
         capacity = None if total is None else total - (memory.reserved_bytes or 0)
-        used = memory.used_bytes
-        self._tracker.observe(
-            Usage(memory.uuid, memory.mig_instance, capacity, used, pool.processes), now
-        )
+        where, listed = (memory.uuid, memory.mig_instance), memory.holders is not None
+        usage = Usage(*where, capacity, memory.used_bytes, pool.processes, listed)
+        self._tracker.observe(usage, now)
 
     def forget(self, now: Moment, uuid: str | None = None) -> None:
         """Drop a card that can no longer be seen, or all cards."""

@@ -152,6 +152,7 @@ def status_document(snapshot: Snapshot) -> Document:
 
 def _task(task: Task, numbers: dict[str, int]) -> Document:
     document: Document = to_builtins(task)
+    del document["memo"]
     return {**document.pop("owner"), "gpu": numbers.get(task.uuid), **document}
 
 

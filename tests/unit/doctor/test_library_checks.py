@@ -93,6 +93,7 @@ def test_a_stray_library_of_another_version(machine, host, soname):
         (H100, "535.104.05", None),
         (RTX_2060, "535.104.05", "data-centre"),
         (H100, "590.48", "older"),
+        (H100, "580.178.04", "older"),
     ],
 )
 def test_forward_compatibility(tmp_path, model, module, limit):

@@ -82,6 +82,6 @@ def _summary(events: list[Event]) -> str:
     counts: Counter[str] = Counter()
     for event in events:
         code = f"{'SXid' if event.kind == 'sxid' else 'Xid'} {event.code}"
-        what = f"{code} ({event.name})" if event.kind in ("xid", "sxid") else event.name
-        counts[" on ".join(filter(None, (what or event.kind, event.pci)))] += event.count
+        what = f"{code if event.kind in ('xid', 'sxid') else event.kind} ({event.name})"
+        counts[" on ".join(filter(None, (what, event.pci)))] += event.count
     return listing((f"{what}, {n} times" if n > 1 else what for what, n in counts.items()), most=6)

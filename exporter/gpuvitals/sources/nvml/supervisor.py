@@ -15,6 +15,7 @@ _STEADY_SECONDS = 60.0  # a child that has worked this long starts the backing o
 _PROBE_SECONDS = 10.0, 600.0
 _RETRY_SECONDS = 1.0, 60.0
 _MISMATCH_RETRY_SECONDS = 5.0, 600.0  # each of these starts writes to the kernel log
+_STUCK: tuple[NvmlState, str] = "hung", "earlier NVML children are stuck in the driver"
 _ADVICE: dict[NvmlState, str] = {
     "no_library": "libnvidia-ml.so.1 cannot be loaded",
     "no_driver": "the nvidia kernel module is not loaded",
@@ -71,7 +72,7 @@ class Supervisor:
     def resume(self) -> None:
         if self._held:
             self._held = False
-            self._stop("starting", "")
+            self._stop(*(_STUCK if len(self._leaving) >= MOST_STUCK else ("starting", "")))
             self.retry()
 
     def retry(self) -> None:

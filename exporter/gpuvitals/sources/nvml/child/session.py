@@ -26,7 +26,7 @@ from gpuvitals.sources.nvml.child.xids import XidWatch
 from gpuvitals.sources.nvml.pulse import NO_CARD, Pulse
 
 BATCH_INTERVAL = 0.25
-_SECOND_ROUND = 0.2  # GPM needs two samples, at least 100 ms apart
+_SECOND_ROUND = 0.11  # GPM needs two samples, over 100 ms apart
 _P2P_READ = 0  # pynvml's constant is a tuple by mistake
 _START_FAILURES: dict[int, NvmlState] = {
     **FATAL,
@@ -93,9 +93,9 @@ class Session:
 
     def _poll(self) -> None:
         interval = self._orders.memory_interval
-        early = min(interval, _SECOND_ROUND) / 2  # what falls due this soon saves a wake-up now
+        early = min(interval, 0.1) / 2  # what falls due this soon saves a wake-up now
         now = time.monotonic()
-        tick, slow_due, lists_due = now + interval, now + _SECOND_ROUND, now + LIST_INTERVAL
+        tick, slow_due, lists_due = now + _SECOND_ROUND, now + _SECOND_ROUND, now + LIST_INTERVAL
         batch_due = now
         while True:
             due = min(slow_due, lists_due)

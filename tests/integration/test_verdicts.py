@@ -1,0 +1,132 @@
+"""Verdicts through the real daemon, with `status` and `ack`."""
+
+import json
+import os
+import socket
+
+import pytest
+
+from tests.support.daemon import watching
+
+
+def action(daemon, gpu=0):
+    return daemon.scrape().chosen("gpu_action", "action", gpu=gpu)
+
+
+def test_a_verdict_fails_status_survives_a_kill_and_clears_with_a_reboot(server):
+    with watching(server) as daemon:
+        healthy = daemon.command("status")
+        assert (healthy.returncode, healthy.stdout[:3]) == (0, "OK:")
+        server.xid(2, 48)
+        server.xid(2, 45, 10)
+        daemon.wait_value("xid_errors_total", 1, xid=45)
+        status = daemon.command("status")
+        assert status.returncode == 1
+        assert status.stdout.startswith("PROBLEM: GPU 2: Xid 48")
+        assert "follows Xid 48" in status.stdout
+        daemon.process.kill()
+    with watching(server) as daemon:
+        document = json.loads(daemon.command("status", "--json").stdout)
+        assert [card["action"] for card in document["cards"]] == ["none"] * 2 + ["reset_gpu"] + [
+            "none"
+        ] * 5
+        assert [reason["key"] for reason in document["cards"][2]["reasons"]] == ["xid_48"]
+    server.reboot()
+    with watching(server) as daemon:
+        assert daemon.command("status").returncode == 0
+        assert daemon.scrape().value("xid_errors_total", xid=48) == 1
+
+
+@pytest.mark.parametrize("logged", [True, False])
+def test_a_reloaded_module_clears_it(pc, logged):
+    with watching(pc) as daemon:
+        pc.xid(0, 119)
+        daemon.wait_value("gpu_action", 1, action="reset_gpu")
+    (pc if logged else pc.host).load_module("580.178.04")
+    with watching(pc) as daemon:
+        daemon.wait_value("gpu_action", 1, action="none")
+
+
+def test_a_fault_after_a_reload_stands(pc):
+    with watching(pc):
+        pass
+    pc.load_module("580.178.04")
+    pc.log(pc.xid_line(0, 119))
+    with watching(pc) as daemon:
+        daemon.wait_value("check_failed", 0, check="libcuda")
+        assert action(daemon) == "reset_gpu"
+
+
+def test_the_drivers_recovery_action_sets_and_clears_it(server):
+    with server.changing(1) as card:
+        card.recovery_action, card.remap_pending = 1, True
+    with watching(server) as daemon:
+        assert action(daemon, 1) == "reset_gpu"
+        with server.changing(1) as card:
+            card.recovery_action = 0
+        scrape = daemon.wait_value("gpu_action", 1, gpu=1, action="none")
+        assert scrape.value("gpu_warning", gpu=1, reason="row_remap_pending") == 1
+
+
+def test_inspection_outlasts_a_reboot_and_clears_only_on_ack(server):
+    with server.changing(4) as card:
+        card.remap_failed = True
+    with watching(server) as daemon:
+        assert action(daemon, 4) == "inspect_hardware"
+    server.reboot()
+    with watching(server) as daemon:
+        assert action(daemon, 4) == "inspect_hardware"
+        unknown = daemon.command("ack", "12")
+        assert unknown.returncode == 2 and "'12' is no card" in unknown.stderr
+        assert "cleared of inspect_hardware" in daemon.command("ack", server.cards[4].uuid).stdout
+        daemon.process.kill()
+    with watching(server) as daemon:
+        assert action(daemon, 4) == "none"
+        server.xid(4, 64)
+        daemon.wait_value("gpu_action", 1, gpu=4, action="reset_gpu")
+        assert daemon.command("ack").returncode == 0
+        assert action(daemon, 4) == "none"
+
+
+def test_a_second_fall_off_the_bus_calls_for_inspection(server):
+    with watching(server) as daemon:
+        server.fall_off_bus(6)
+        assert (
+            daemon.wait_value("gpu_up", 0, gpu=6).chosen("gpu_action", "action", gpu=6) == "reboot"
+        )
+    server.reboot()
+    with server.changing(6) as card:
+        card.overrides.clear()
+    with watching(server) as daemon:
+        assert action(daemon, 6) == "none"
+        server.fall_off_bus(6)
+        daemon.wait_value("gpu_action", 1, gpu=6, action="inspect_hardware")
+
+
+def as_nobody(path, request):
+    """The socket knows its peer by the effective uid at the time of connecting."""
+    with socket.socket(socket.AF_UNIX) as client:
+        folder = os.open(path.parent, os.O_PATH)
+        os.seteuid(65534)
+        try:
+            client.connect(f"/proc/self/fd/{folder}/{path.name}")
+        finally:
+            os.seteuid(0)
+            os.close(folder)
+        client.sendall(request + b"\n")
+        with client.makefile() as answer:
+            return json.load(answer)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as another user")
+def test_another_user_may_read_but_not_ack_or_pause(pc):
+    with watching(pc) as daemon:
+        pc.xid(0, 119)
+        daemon.wait_value("gpu_action", 1, action="reset_gpu")
+        path = daemon.state / "control.sock"
+        assert as_nobody(path, b'{"command": "status"}')["ok"] is False
+        for request in b'{"command": "ack", "cards": ["0"]}', b'{"command": "pause", "seconds": 9}':
+            assert "only root" in as_nobody(path, request)["error"]
+        for request in b"\xff", b"[]", b'{"command": 1}', b"[" * 5000:
+            assert "request" in as_nobody(path, request)["error"]
+        assert (action(daemon), daemon.scrape().value("nvml_up")) == ("reset_gpu", 1)
