@@ -25,7 +25,7 @@ POWER = _total("job:gpuvitals_power_watts:sum")
 
 
 def _action() -> Section:
-    verdicts = f'job_action:gpuvitals_cards:count{{{JOB}, action!="none"}}'
+    verdicts = f"uuid_action:gpuvitals_verdict:timestamp{{{JOB}}}"
     alerts = f'ALERTS{{{JOB}, alertname=~"Gpu.*", alertstate="firing"'
     severity = " or ".join(
         f'{alerts}, severity="{name}"}} * {rank}'
@@ -33,7 +33,11 @@ def _action() -> Section:
     )
     words = {"3": ("critical", "red"), "2": ("warning", "orange"), "1": ("info", "blue")}
     alarms = [
-        ("Cards that need action", "A reset, a reboot or an inspection.", f"sum({verdicts})"),
+        (
+            "Cards that need action",
+            "A reset, a reboot or an inspection.",
+            f"count({verdicts}) or {CARDS} * 0",
+        ),
         ("Lost cards", "Cards that no longer answer.", f"sum(1 - gpuvitals_gpu_up{{{JOB}}})"),
         (
             "Driver mismatches",
@@ -66,7 +70,7 @@ def _action() -> Section:
                 Column(
                     "",
                     f"gpuvitals_gpu_action_reason{{{JOB}}} * ignoring (reason, action) "
-                    f'group_left (action) (gpuvitals_gpu_action{{{JOB}, action!="none"}} == 1)',
+                    f"group_left (action) {verdicts}",
                 )
             ],
             empty="No card needs anything",
@@ -111,11 +115,11 @@ def _capacity() -> Section:
             [
                 Column(
                     "Free",
-                    f"gpuvitals_memory_total_bytes{{{JOB}}} - gpuvitals_memory_used_bytes{{{JOB}}}",
+                    f"instance:gpuvitals_memory_total_bytes:sum{{{JOB}}} "
+                    f"- instance:gpuvitals_memory_used_bytes:sum{{{JOB}}}",
                     "bytes",
-                    combine="sum",
                 ),
-                Column("Cards", f"instance:gpuvitals_cards:count{{{JOB}}}"),
+                Column("Cards", f"instance_name:gpuvitals_cards:count{{{JOB}}}", combine="sum"),
                 Column(
                     "Utilisation",
                     f"gpuvitals_utilization_ratio{{{JOB}}}",

@@ -1,6 +1,7 @@
 # Alerts and recording rules for gpuvitals. docs/alerts.md explains them, and tests/ tests them.
 #
-# A rule reads only what is recorded above it in its own group, so nothing lags by an evaluation.
+# An alert reads only what is recorded above it in its own group, so none lags by an evaluation.
+# A rule's cost is the number of series that it selects: benchmarks/fleet.py measures it.
 # Conditions look back over a range where one failed scrape would otherwise end an alert.
 groups:
   - name: gpuvitals-faults
@@ -153,14 +154,14 @@ groups:
             gpuvitals_nvml_up or up{job=~".*gpuvitals.*"} or last_over_time(instance:gpuvitals:up[1h])
           )
 
-      - record: instance:gpuvitals_cards:count
-        expr: count by (job, instance) (gpuvitals_gpu_info)
+      - record: instance_name:gpuvitals_cards:count
+        expr: count by (job, instance, name) (gpuvitals_gpu_info)
 
       # Machines with no sign of an NVIDIA card, on which a missing driver is no fault.
       - record: instance:gpuvitals_cardless:info
         expr: |
           group by (job, instance) (max_over_time(gpuvitals_nvml_state{state=~"no_library|no_driver|no_cards"}[5m]) == 1)
-          unless last_over_time(instance:gpuvitals_cards:count[6h])
+          unless on (job, instance) last_over_time(instance_name:gpuvitals_cards:count[6h])
           unless on (job, instance) last_over_time(gpuvitals_check_failed{check="gpu_present"}[5m]) == 0
 
       - alert: GpuDriverMismatch
@@ -333,7 +334,8 @@ groups:
             or max_over_time(gpuvitals_pcie_link_width[5m]) < last_over_time(gpuvitals_pcie_link_width_max[2m])
           )
           and (
-            avg_over_time(gpuvitals_utilization_ratio[5m]) or avg_over_time(gpuvitals_engine_active_ratio[5m])
+            avg_over_time(gpuvitals_utilization_ratio[5m])
+            or max without (mig_instance) (avg_over_time(gpuvitals_mig_engine_active_ratio[5m]))
           ) > 0.5
         for: 15m
         labels:
@@ -465,20 +467,28 @@ groups:
           description: Ask its owner whether it is stuck or forgotten.
           runbook_url: docs/runbook.md#gpuidlememoryheld
 
-      # Sums and counts only, so that the figures of several Prometheus servers can be added up.
-      - record: job_name:gpuvitals_cards:count
-        expr: count by (job, name) (gpuvitals_gpu_info)
-      - record: job_action:gpuvitals_cards:count
-        expr: sum by (job, action) (gpuvitals_gpu_action)
-      - record: job:gpuvitals_busy_cards:count
-        expr: sum by (job) ((gpuvitals_utilization_ratio or gpuvitals_engine_active_ratio) >= bool 0.02)
-      - record: job:gpuvitals_free_cards:count
-        expr: sum by (job) (gpuvitals_memory_used_bytes < bool 2^28 and on (job, instance, uuid) gpuvitals_gpu_action{action="none"} == 1)
+      # For the Fleet dashboard. Sums and counts only, so that those of several servers can be added.
+      - record: instance:gpuvitals_memory_used_bytes:sum
+        expr: sum by (job, instance) (gpuvitals_memory_used_bytes)
+      - record: instance:gpuvitals_memory_total_bytes:sum
+        expr: sum by (job, instance) (gpuvitals_memory_total_bytes)
       - record: job:gpuvitals_memory_used_bytes:sum
-        expr: sum by (job) (gpuvitals_memory_used_bytes)
+        expr: sum by (job) (instance:gpuvitals_memory_used_bytes:sum)
       - record: job:gpuvitals_memory_total_bytes:sum
-        expr: sum by (job) (gpuvitals_memory_total_bytes)
+        expr: sum by (job) (instance:gpuvitals_memory_total_bytes:sum)
       - record: job:gpuvitals_idle_memory_bytes:sum
         expr: sum by (job) (uuid:gpuvitals_idle_memory:bytes) or job:gpuvitals_memory_used_bytes:sum * 0
       - record: job:gpuvitals_power_watts:sum
         expr: sum by (job) (gpuvitals_power_watts)
+      - record: job_name:gpuvitals_cards:count
+        expr: sum by (job, name) (instance_name:gpuvitals_cards:count)
+      - record: job:gpuvitals_busy_cards:count
+        expr: |
+          sum by (job) (
+            (gpuvitals_utilization_ratio or max without (mig_instance) (gpuvitals_mig_engine_active_ratio)) >= bool 0.02
+          )
+      - record: job:gpuvitals_free_cards:count
+        expr: |
+          count by (job) (
+            gpuvitals_memory_used_bytes < 2^28 unless on (job, instance, uuid) uuid_action:gpuvitals_verdict:timestamp
+          ) or job:gpuvitals_memory_used_bytes:sum * 0

@@ -223,7 +223,7 @@ tests:
         values: 2x16
       - series: gpuvitals_pcie_link_generation_max{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
         values: 5x16
-      - series: gpuvitals_engine_active_ratio{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+      - series: gpuvitals_mig_engine_active_ratio{job="gpus",instance="n1",gpu="0",uuid="GPU-0",mig_instance="1"}
         values: 0.9x16
     alert_rule_test:
       - alertname: GpuPcieDegraded
