@@ -25,14 +25,13 @@ def test_a_node_is_drained_for_a_lost_card_and_for_nothing_less(tmp_path):
     machine = Machine(tmp_path / "machine", [H100, H100])
 
     with watching(machine) as daemon:
-        state = str(daemon.state)
-        env = {**os.environ, "SLURMD_NODENAME": "node7", "GPUVITALS_STATE_DIR": state}
+        env = {**os.environ, "SLURMD_NODENAME": "node7", "GPUVITALS_STATE_DIR": str(daemon.state)}
 
         def slurm():
             return subprocess.check_output(["sh", "-c", script], env=env, text=True).splitlines()
 
         def detector():
-            return gpuvitals(*(a.replace("/var/lib/gpuvitals", state) for a in rule["args"]))
+            return gpuvitals(*rule["args"], env=env)
 
         machine.xid(0, 43)
         daemon.wait_value("xid_errors_total", 1, xid=43)

@@ -45,7 +45,7 @@ updateStrategy:
   rollingUpdate:
     maxUnavailable: 10%
 
-# From the figures in docs/performance.md, with room for eight busy cards. There is no CPU limit,
+# From measurement with eight busy cards (docs/deployment.md). There is no CPU limit,
 # since throttling would make it miss short peaks.
 resources:
   requests:
