@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from math import inf
 from typing import TypeVar
 
 from gpuvitals.model.events import CRITICAL_ACTIONS, Event, SwitchCount, XidCount
@@ -51,14 +52,15 @@ class Ledger:
         for number, event in sorted(events.items()):
             self._keep(number, event)
 
-    def is_echo(self, event: Event, now: float) -> bool:
-        """Whether the log has already given this report of NVML's."""
-        reported = event.time or 0
-        return reported - LOGGED_WITHIN <= self._logged.get(_sort(event), 0) <= now
+    def is_echo(self, event: Event, at: float) -> bool:
+        """Whether the log has already given this report of NVML's. `at` is monotonic."""
+        return self._logged.get(_sort(event), -inf) >= at - LOGGED_WITHIN
 
-    def add(self, event: Event) -> bool:
+    def add(self, event: Event, at: float) -> bool:
         """Count an explained event. False if it is the log's line for one counted from NVML."""
-        earlier = None if event.source == "nvml" else self._confirm(event)
+        earlier = None
+        if event.source != "nvml":
+            earlier, self._logged[_sort(event)] = self._confirm(event), at
         if event.owner and event.kind == "xid" and not (earlier and earlier.owner):
             self._count_for_task(event)
         if earlier:
@@ -123,8 +125,6 @@ class Ledger:
         self._alike.setdefault(sort, deque()).append(number)
         if event.source == "nvml":
             self._unconfirmed[sort].append(number)
-        else:
-            self._logged[sort] = event.time or 0
         if len(self._alike[sort]) > KEPT_ALIKE:
             self._drop_oldest(sort)
         elif len(self.events) > KEPT_EVENTS:

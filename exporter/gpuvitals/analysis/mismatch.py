@@ -40,7 +40,7 @@ def is_consumer(card_name: str) -> bool:
 
 
 def forward_compatible(cuda: Library, module_version: str, card_names: Sequence[str]) -> bool:
-    """A compat libcuda runs on a data-centre card, unless the module is newer, even in one branch."""
+    """A compat libcuda runs on a data-centre card, unless the module is newer by any amount."""
     return (
         is_compat(cuda)
         and release(cuda.version or "") >= release(module_version)

@@ -118,10 +118,11 @@ class Faults:
         for event in batch.events:
             while loads and loads[0] <= (event.time or 0):
                 self._on_load(loads.popleft())
-            if (who := (event.pid, event.process, int(event.time or 0))) not in owners:
-                owners[who] = self._owner(event, now)
+            at = now.steady - (now.wall - (event.time or now.wall))
+            if (who := (event.pid, event.process, int(at))) not in owners:
+                owners[who] = self._owner(event, at)
             owner = None if event.code == _ONLY_THE_CALLER else owners[who]
-            self._count(self._explain(event, seat_at(self._boot.seats, event.pci), owner))
+            self._count(self._explain(event, seat_at(self._boot.seats, event.pci), owner), at)
         for load in loads:
             self._on_load(load)
         if batch.dropped:
@@ -148,18 +149,19 @@ class Faults:
                 source="nvml",
             )
             event = self._explain(event, seat, None)
-            if not self.ledger.is_echo(event, now.wall):
-                self._count(replace(event, owner=owner) if event.cause == "app" else event)
+            if not self.ledger.is_echo(event, report.at):
+                self._count(
+                    replace(event, owner=owner) if event.cause == "app" else event, report.at
+                )
 
     def _on_load(self, at: float) -> None:
         self._boot.module_loads = [*self._boot.module_loads[-15:], at]
         self.verdicts.on_new_driver()
         self.news = self._reload_logged = True
 
-    def _owner(self, event: Event, now: Moment) -> Owner | None:
+    def _owner(self, event: Event, at: float) -> Owner | None:
         if event.pid is None or event.kind != "xid":
             return None
-        at = now.steady - (now.wall - (event.time or now.wall))
         if identity := self._owners.recall(event.pid, event.process, at):
             return identity.owner
         name = event.process or "unknown"
@@ -169,9 +171,9 @@ class Faults:
         uuid, gpu = (seat.uuid, seat.gpu) if seat else ("", None)
         return self._catalogue.explain(replace(event, uuid=uuid, gpu=gpu, owner=owner))
 
-    def _count(self, event: Event) -> None:
+    def _count(self, event: Event, at: float) -> None:
         event = self._incidents.place(event)
-        if self.ledger.add(event):
+        if self.ledger.add(event, at):
             self._lines.write(event)
         if event.gpu is not None:
             self.verdicts.on_event(self._boot.seats[event.gpu], event)

@@ -1,7 +1,5 @@
 """The daemon: one loop that waits for its sources, saves, and publishes snapshots."""
 
-import os
-import queue
 import select
 import signal
 import threading
@@ -11,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -21,14 +19,14 @@ from gpuvitals.daemon.control import ControlSocket
 from gpuvitals.daemon.host_watch import HostView, HostWatch
 from gpuvitals.daemon.mailbox import Mailbox
 from gpuvitals.daemon.monitor import Monitor
+from gpuvitals.daemon.requests import Change, Requests
 from gpuvitals.daemon.settings import Settings
 from gpuvitals.daemon.systemd import Systemd
 from gpuvitals.model.clock import Moment
-from gpuvitals.model.errors import UserError
 from gpuvitals.model.host import Finding
 from gpuvitals.model.nvml import Orders
 from gpuvitals.model.snapshot import Notice, Snapshot
-from gpuvitals.outputs import documents
+from gpuvitals.outputs.documents import Document
 from gpuvitals.outputs.web.server import WebServer
 from gpuvitals.sources.nvml.supervisor import Supervisor
 from gpuvitals.store.database import Contents
@@ -37,7 +35,6 @@ from gpuvitals.store.folder import Store
 if TYPE_CHECKING:
     from gpuvitals.outputs.notify.notifier import Notifier
 
-LONGEST_PAUSE = 86400.0
 STUCK_SECONDS = 30.0
 CHECKUP_SECONDS = 300.0
 _QUIET_SECONDS = 6.0  # a little over the child's round, which then is what wakes the loop
@@ -71,7 +68,9 @@ class Daemon:
         )
         self._systemd, self._mailbox, self._changes = Systemd(), Mailbox(), Changes()
         self._store = Store(settings.state_folder)
-        self._control = ControlSocket(settings.control_socket, self._answer)
+        self._control = ControlSocket(
+            settings.control_socket, Requests(self._current, self._submit).answer
+        )
         self._host = HostWatch(
             settings.paths,
             settings.library_path,
@@ -291,47 +290,11 @@ class Daemon:
     def _current(self) -> Snapshot:
         return self._snapshot.without_readings() if self._is_stuck() else self._snapshot
 
-    def _answer(self, request: dict[str, Any], uid: int) -> dict[str, Any]:
-        match request:
-            case {"command": "status"}:
-                return documents.status_document(self._current())
-            case {"command": "tasks"}:
-                return documents.tasks_document(self._current())
-            case {"command": "ack" | "pause" as name} if uid not in (0, os.geteuid()):
-                raise UserError(f"only root and the daemon's own user may {name}")
-            case {"command": "ack", "cards": list(cards)}:
-                return self._in_loop(partial(self._acknowledge, list(map(str, cards)), uid))
-            case {"command": "pause", "seconds": int(span) | float(span)} if (
-                0 <= span <= LONGEST_PAUSE
-            ):
-                return self._in_loop(partial(self._pause, span, uid))
-        raise UserError("the daemon does not know this request")
-
-    def _in_loop(self, action: Callable[[Moment], dict[str, Any]]) -> dict[str, Any]:
-        answers: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-
-        def act() -> None:
-            try:
-                answer = action(_now())
-            except UserError as error:
-                answer = {"error": str(error)}
+    def _submit(self, change: Change, reply: Callable[[Document], None]) -> None:
+        def in_loop() -> None:
+            answer = change(self._monitor, _now())
             self._unsaved = True
             self._publish(_now())
-            answers.put(answer)
+            reply(answer)
 
-        self._mailbox.post(act)
-        try:
-            return answers.get(timeout=10)
-        except queue.Empty as error:
-            raise UserError("the daemon's loop is stuck") from error
-
-    def _acknowledge(self, names: list[str], uid: int, now: Moment) -> dict[str, Any]:
-        cards = self._monitor.acknowledge(names, now)
-        log.info("acknowledged", gpus=",".join(str(card.gpu) for card in cards), uid=uid)
-        return {"cards": [{"gpu": c.gpu, "uuid": c.uuid, "was": c.verdict.action} for c in cards]}
-
-    def _pause(self, seconds: float, uid: int, now: Moment) -> dict[str, Any]:
-        self._monitor.pause(seconds, now)
-        log.info("paused" if seconds else "resumed", seconds=seconds, uid=uid)
-        released = bool(seconds) and self._nvml.wait_for_release()
-        return {"paused_until": self._monitor.state.boot.paused_until, "released": released}
+        self._mailbox.post(in_loop)

@@ -101,10 +101,12 @@ class Monitor:
         if self._nvml.state != "ok":
             self.usage.forget(now)
 
-    def pause(self, seconds: float, now: Moment) -> None:
+    def pause(self, seconds: float, now: Moment) -> bool:
+        """Begin a pause, or with 0 end it. True if no child holds the driver any more."""
         self.access.paused_until = now.steady + seconds
         self.state.boot.paused_until = now.wall + seconds if seconds else None
         self.decide(now)
+        return bool(seconds) and self._nvml.wait_for_release()
 
     def acknowledge(self, names: list[str], now: Moment) -> list[Card]:
         """Clear the verdicts of these cards, and return the cards as they were."""

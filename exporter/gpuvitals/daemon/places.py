@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 SOCKET_NAME = "control.sock"
+SYSTEM_STATE = Path("/var/lib/gpuvitals")
 SYSTEM_SOCKET = Path("/run/gpuvitals") / SOCKET_NAME
 
 
@@ -35,6 +36,7 @@ def sockets_to_try(given: Path | None, state: Path | None) -> list[Path]:
         return [given]
     if state:
         places = [state / SOCKET_NAME, socket_path(None, state)]
+        places += [SYSTEM_SOCKET] if state == SYSTEM_STATE else []
     else:
         places = [socket_path(None, None), SYSTEM_SOCKET, demo_socket_path()]
     return list(dict.fromkeys(places))

@@ -15,6 +15,7 @@ from gpuvitals.sources.nvml.pulse import NO_CARD, Pulse
 
 CHILD = (sys.executable, "-m", "gpuvitals.sources.nvml.child")
 KILL_AFTER = 0.5
+_STARTING_SECONDS = 60.0
 
 _DECODER: msgspec.json.Decoder[Report] = msgspec.json.Decoder(Report)
 
@@ -42,7 +43,8 @@ class Link:
         shared = os.memfd_create("gpuvitals-pulse")
         try:
             self._pulse = Pulse(shared)
-            self._pulse.beat(self._heard, NO_CARD)
+            # Until it reaches NVML, a slow child shows a busy machine and not a hung driver.
+            self._pulse.beat(self._heard + _STARTING_SECONDS, NO_CARD)
             arguments = msgspec.json.encode(orders).decode(), str(shared), str(os.getpid())
             self._process = subprocess.Popen(
                 [*(command or CHILD), *arguments],

@@ -35,6 +35,7 @@ def main() -> NoReturn:
             sys.stdout.buffer.write(b"\n" + encoder.encode_lines(reports))
             sys.stdout.buffer.flush()
 
+    send([])  # wakes the parent, whose wait for an answer starts now
     try:
         Session(msgspec.json.decode(orders, type=Orders), Pulse(int(pulse)), send).run()
     except NvmlDownError as error:
