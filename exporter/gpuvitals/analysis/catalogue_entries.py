@@ -15,7 +15,7 @@ class Entry(NamedTuple):
 
 
 REMEDIES: Mapping[Action, str] = {
-    "none": "The card needs nothing now.",
+    "none": "This alone calls for no action.",
     "restart_app": "Restart the program; the card needs no reset.",
     "reset_gpu": "Stop the card's work and reset it (nvidia-smi --gpu-reset), or reboot.",
     "reboot": "Reboot the machine.",

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -13,7 +14,7 @@ import msgspec
 from gpuvitals.model.nvml import Failed, Orders, Report
 from gpuvitals.sources.nvml.child.calls import CardLostError, NvmlDownError
 from gpuvitals.sources.nvml.child.session import Session, library_version
-from gpuvitals.sources.nvml.pulse import Pulse
+from gpuvitals.sources.nvml.pulse import NO_CARD, Pulse
 
 _PR_SET_PDEATHSIG = 1
 
@@ -25,7 +26,7 @@ def _die_with(parent: int) -> None:
 
 
 def main() -> NoReturn:
-    orders, pulse, parent = sys.argv[-3:]
+    orders, descriptor, parent = sys.argv[-3:]
     _die_with(int(parent))
     encoder, lock = msgspec.json.Encoder(), threading.Lock()
 
@@ -35,9 +36,11 @@ def main() -> NoReturn:
             sys.stdout.buffer.write(b"\n" + encoder.encode_lines(reports))
             sys.stdout.buffer.flush()
 
+    pulse = Pulse(int(descriptor))
+    pulse.beat(time.monotonic(), NO_CARD)
     send([])  # wakes the parent, whose wait for an answer starts now
     try:
-        Session(msgspec.json.decode(orders, type=Orders), Pulse(int(pulse)), send).run()
+        Session(msgspec.json.decode(orders, type=Orders), pulse, send).run()
     except NvmlDownError as error:
         send([Failed(error.state, str(error), library_version())])
     except CardLostError:

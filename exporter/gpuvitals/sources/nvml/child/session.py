@@ -70,7 +70,6 @@ class Session:
 
     def __init__(self, orders: Orders, pulse: Pulse, send: Callable[[Sequence[Report]], None]):
         self._orders, self._pulse, self._send = orders, pulse, send
-        pulse.beat(time.monotonic(), NO_CARD)
         indexes = range(_initialise(orders.library))
         self._wanted = [i for i in indexes if i not in orders.skip and orders.only in (None, i)]
         self._cards: dict[int, CardReader] = {}
