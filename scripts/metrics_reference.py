@@ -17,15 +17,17 @@ Every name starts with `{PREFIX}`. Units are base units, and a name that ends in
 counter. A reading that is unsupported, failed, out of range or stale has no series: while NVML is
 down or paused, a card keeps only its identity, verdict and Xids.
 
-| in the tables | stands for |
-|---|---|
-| *card* | `gpu`, `uuid`. `gpu` is the card's number in bus order, and is fixed for the boot. An Xid that matches no known card has both empty |
-| *pool* | *card* and `mig_instance`, which is the GPU instance's id, or empty without MIG |
-| *task* | *pool*, `kind`, `app`, `task`: see [owners.md](owners.md) |
+The tables use three shorthands for labels:
 
-Each card shows its {tasks.MOST_PROCESSES} largest processes, and {tasks.MOST_TASKS} running and {tasks.MOST_TASKS} ended tasks: those that leak or do not
-fit, then the largest. The memory of the rest is summed in a series named `{tasks.OTHER}`. When a task
-ends, its live memory and phase go at once and its other series stay for 5 minutes.
+- *card* is `gpu` and `uuid`. `gpu` is the card's number in bus order, and is fixed for the boot.
+  An Xid that matches no known card has both empty.
+- *pool* is *card* and `mig_instance`: the GPU instance's id, or empty without MIG.
+- *task* is *pool*, `kind`, `app` and `task`: see [owners.md](owners.md).
+
+Each card shows its {tasks.MOST_PROCESSES} largest processes. It shows {tasks.MOST_TASKS} running
+tasks and as many ended ones: those that leak or do not fit, then the largest. The memory of the
+rest is summed in a series named `{tasks.OTHER}`. When a task ends, its live memory and phase go at
+once, and its other series stay for 5 minutes.
 
 `--compat.dcgm` adds the series in [migrating.md](migrating.md).
 """

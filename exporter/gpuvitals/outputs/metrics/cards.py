@@ -25,7 +25,7 @@ ASLEEP = family(
     "gpu_asleep",
     "1 while the card is left alone so that it can sleep.",
     CARD,
-    "that is so",
+    "it is left alone",
 )
 ACTION = family(
     "gpu_action",

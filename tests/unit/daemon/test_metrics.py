@@ -1,0 +1,127 @@
+import re
+
+import click
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuvitals.cli.daemon_flags import daemon_flags
+from gpuvitals.cli.options import Duration
+from gpuvitals.model.clock import Moment
+from gpuvitals.model.readings import NVLINK_RATE
+from gpuvitals.model.snapshot import Card, Pool, Snapshot
+from gpuvitals.model.tasks import Identity, Owner, Process, Task
+from gpuvitals.model.text import GIB, MIB, clean
+from gpuvitals.outputs.metrics import dcgm, render
+from gpuvitals.outputs.metrics.tasks import MOST_TASKS, OTHER
+from scripts import metrics_reference
+from tests.support.daemon import Scrape
+from tests.support.programs import REPOSITORY
+
+
+def scrape(*cards, **fields):
+    snapshot = Snapshot(Moment(0, 0), hostname="node", cards=cards, **fields)
+    return Scrape(render(snapshot, compat_dcgm=True).decode())
+
+
+def card(**fields):
+    return Card(0, "GPU-0", "0000:3b:00.0", "H100", minor=2, **{"up": True, **fields})
+
+
+def process(pid, memory, **owner):
+    return Process(
+        Identity(pid, "python", 1, Owner("process", "python", str(pid), **owner)), memory
+    )
+
+
+@given(st.binary() | st.text(alphabet='"\\\n\r{},=# n\u2028é'))
+def test_any_name_comes_back_from_a_scrape(raw):
+    name = clean(raw)
+    task = Task("id", "GPU-0", "", Owner("process", name, name), True, 0, memory_bytes=5)
+    (sample,) = scrape(card(), tasks=(task,)).all("task_memory_bytes")
+    assert (sample.labels["task"], sample.value) == (name, 5)
+
+
+def test_each_family_is_in_one_piece_and_each_series_once():
+    cards = [Card(n, f"GPU-{n}", "", up=True, values={"power_watts": 70}) for n in range(3)]
+    found = scrape(*cards)
+    types = re.findall(r"^# TYPE (\S+)", found.text, re.M)
+    series = [line.rpartition(" ")[0] for line in found.text.splitlines() if line[0] != "#"]
+    assert len(types) == len(set(types)) and len(series) == len(set(series))
+    assert len(found.all("power_watts")) == 3
+
+
+def test_a_large_counter_keeps_its_last_digit():
+    values = {"nvlink_bytes_total:tx": 2**53 - 1}
+    assert scrape(card(values=values)).value("nvlink_bytes_total") == 2**53 - 1
+
+
+def test_past_the_cap_the_smallest_tasks_are_summed_unless_they_are_in_trouble():
+    tasks = [
+        Task(
+            str(n), "GPU-0", "", Owner("boinc", "app", str(n)), True, 0, memory_bytes=n, fits=n != 1
+        )
+        for n in range(1, MOST_TASKS + 4)
+    ]
+    found = scrape(card(), tasks=tuple(tasks))
+    assert found.value("task_fits", task=1) == 0
+    assert found.value("task_memory_bytes", task=OTHER) == 2 + 3 + 4
+    assert found.value("tasks_omitted") == 3
+
+
+def test_dcgms_series_have_its_names_units_and_labels():
+    holders = process(1, MIB, pod="small"), process(2, GIB, pod="big", namespace="n", container="c")
+    memory = Pool(total_bytes=8 * GIB, reserved_bytes=GIB, used_bytes=2 * GIB, processes=holders)
+    values = {"energy_joules_total": 1.5, "utilization_ratio": 0.57, NVLINK_RATE: 2048e3}
+    found = scrape(card(memory=memory, values=values, last_xid=(79, "fell off")))
+    assert re.search(r"^# TYPE DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION counter$", found.text, re.M)
+    assert re.search(r"^DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION\{.*\} 1500$", found.text, re.M)
+    assert re.search(r"^DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL\{.*\} 2$", found.text, re.M)
+    assert found.value("DCGM_FI_DEV_GPU_UTIL") == 57
+    assert found.value("DCGM_FI_DEV_XID_ERRORS", err_code=79, err_msg="fell off") == 79
+    (free,) = found.all("DCGM_FI_DEV_FB_FREE")
+    assert free.value == 5120
+    assert free.labels == {
+        "gpu": "0",
+        "UUID": "GPU-0",
+        "pci_bus_id": "00000000:3B:00.0",
+        "device": "nvidia2",
+        "modelName": "H100",
+        "Hostname": "node",
+        "hostname": "node",
+        "DCGM_FI_DRIVER_VERSION": "",
+        "pod": "big",
+        "namespace": "n",
+        "container": "c",
+    }
+
+
+def test_a_snapshot_that_was_not_renewed_gives_no_readings():
+    stale = Snapshot(Moment(0, 0), cards=(card(values={"power_watts": 70}),)).without_readings()
+    found = Scrape(render(stale).decode())
+    assert found.all("gpu_action") and not found.all("power_watts") and not found.all("gpu_up")
+
+
+def test_the_reference_is_up_to_date():
+    assert metrics_reference.PAGE.read_text() == metrics_reference.page(), "run `make generate`"
+
+
+def test_the_docs_name_every_dcgm_series_and_every_flag():
+    families = [*metrics_reference.declared(dcgm), *(s.family for s in dcgm.DEVICE + dcgm.ACTIVITY)]
+    names = [f"`{family.name.removeprefix('DCGM_FI_')}`" for family in families]
+    assert [n for n in names if n not in (REPOSITORY / "docs/migrating.md").read_text()] == []
+    flags = [f"`{flag.opts[0]}`" for flag in click.command()(daemon_flags(lambda: None)).params]
+    assert [f for f in flags if f not in (REPOSITORY / "docs/commands.md").read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("100ms", 0.1), ("1h30m", 5400), ("1.5s", 1.5), ("45", 45), (" 2m ", 120)]
+)
+def test_durations(text, seconds):
+    assert Duration("0s", "1d").convert(text, None, None) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "s", "-1s", "5 minutes", "nan", "1e3", "2d", "²", "1s5"])
+def test_what_is_no_duration_is_refused(text):
+    with pytest.raises(click.BadParameter):
+        Duration("0s", "1d").convert(text, None, None)
