@@ -48,6 +48,6 @@ def expose(samples: Iterable[Sample]) -> bytes:
         if lines is None:
             kind = "counter" if metric.counter else "gauge"
             lines = groups[name] = [f"# HELP {name} {metric.help}\n# TYPE {name} {kind}\n"]
-        number = +value  # a truth value becomes 0 or 1
+        number = str(+value).removesuffix(".0")  # the plus makes a truth value 0 or 1
         lines.append(f"{name}{{{spelled}}} {number}\n" if spelled else f"{name} {number}\n")
     return "".join(line for lines in groups.values() for line in lines).encode(errors="replace")
