@@ -1,4 +1,7 @@
-"""Who uses a card, and how."""
+"""Who uses a card, and how.
+
+The fields of Task, Owner and Memo are a stored format: add one with a default, and rename none.
+"""
 
 from array import array
 from dataclasses import dataclass, field
@@ -72,7 +75,8 @@ class Memo:
     processes: tuple[tuple[int, int], ...] = ()  # (pid, start in ticks)
     joined: bool = False  # it was already running when first seen
     teaches: bool = False  # its peak counts toward its app's need
-    cut_short: bool = False  # it ended while growing
+    series: int = 0  # if it ended while growing: the times running that its app has, at that level
+    held_bytes: int = 0  # that level
     room_bytes: int | None = None  # what the card had for it when it ended
     counted: bool = False  # it is in its app's count of suspected deaths
     app_ooms: int = 0  # that count

@@ -29,7 +29,7 @@ CREATE INDEX IF NOT EXISTS tasks_by_age ON tasks (seen, shelf);
 KEPT_SECONDS = 90 * 86400
 MOST_TASKS = 2000  # finished ones
 MOST_ON_A_SHELF = 200
-_MOST_SHELVES_LOADED = 256
+_MOST_SHELVES_LOADED = 512
 _RUNNING, _BRIEF, _OTHER = "running", "brief", "other"
 
 _task_decoder = msgspec.json.Decoder(Task)
@@ -44,7 +44,8 @@ def _shelf(task: Task) -> str:
     if task.running:
         return _RUNNING
     if task.memo.teaches:
-        return _json([task.uuid, task.mig_instance, task.owner.kind, task.owner.app])
+        owner = task.owner
+        return _json([task.uuid, task.mig_instance, owner.kind, owner.app, task.lower_bound])
     return _BRIEF if task.brief else _OTHER
 
 

@@ -62,6 +62,63 @@ def test_on_a_3_gb_card_the_third_death_at_one_level_condemns_the_app(bench):
     assert (bench.task("fourth").fits, bench.app().suspected_ooms) == (False, 2)
 
 
+def attempt(bench, pause, levels=EINSTEIN):
+    """One run of the result `r`. Returns whether it was said to fit at its start."""
+    process = bench.process("r")
+    bench.hold(process, 317)
+    fits = bench.task("r").fits
+    bench.climb(process, levels)
+    bench.end(process)
+    bench.wait(pause)
+    return fits
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("pause", [1, 900])
+def test_one_result_that_is_started_again_and_again_meets_the_rule_too(bench, pause, restarts):
+    bench.cards["A"], bench.hidden = 3072, 200
+    verdicts = []
+    for _ in range(6):
+        if restarts:
+            bench.restart()
+        bench.sample()
+        verdicts.append(attempt(bench, pause))
+    bench.wait(15)
+    assert verdicts == [None, None, None, False, False, False]
+    assert (bench.app().suspected_ooms, bench.app().tasks_fit) == (4, 0)
+
+
+@pytest.mark.parametrize("plateau", [1963, 2500])
+def test_a_task_suspended_three_times_at_one_level_is_cleared_when_it_gets_past(idle, plateau):
+    idle.cards["A"] = 3072
+    for _ in range(3):
+        attempt(idle, 3, EINSTEIN[:10])
+    idle.climb(idle.process("r"), [*EINSTEIN[:10], plateau])
+    idle.wait(15)
+    assert idle.task("r").fits is not False
+    assert not any(task.suspected_oom for task in idle.tracker.history())
+    assert idle.app().suspected_ooms == 0
+
+
+def test_a_task_suspended_at_different_levels_stays_one_task(idle):
+    idle.cards["A"] = 3072
+    for steps in 10, 8, 10, 8, 10:
+        attempt(idle, 60, EINSTEIN[:steps])
+    assert [task.suspected_oom for task in idle.tracker.history()] == [False]
+
+
+def test_many_deaths_of_a_second_task_do_not_push_out_the_whole_need(idle):
+    idle.run("teacher")
+    idle.climb(idle.process("first"))
+    for number in range(12):
+        idle.run(f"r{number}")
+    for _ in "before", "after a restart":
+        app = idle.app()
+        assert (app.peak_bytes, app.lower_bound, app.tasks_fit) == (3295 * MIB, False, 1)
+        idle.restart()
+        idle.sample()
+
+
 def test_three_crashes_on_a_card_that_is_half_empty_are_no_deaths(idle):
     for number in range(4):
         idle.run(f"r{number}", EINSTEIN[:10], seconds=1)

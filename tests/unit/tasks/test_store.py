@@ -1,5 +1,8 @@
+import json
 from dataclasses import replace
+from pathlib import Path
 
+import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,6 +41,17 @@ def test_the_first_released_form_is_read_with_fields_missing_or_unknown(bench):
         bench.connection.execute("INSERT INTO tasks VALUES (?, 'other', 2, ?, ?)", row)
     expected = Task("a", "A", "", Owner("boinc", "x", "y"), False, 1, 2, curve=((0, 5),))
     assert store.load(bench.connection, 3) == [expected]
+
+
+def test_every_field_of_the_first_released_form_is_still_read(bench):
+    """No value in the file is a default, so a field that is renamed or dropped shows."""
+    body = (Path(__file__).parents[2] / "fixtures/store/task-1.json").read_text()
+    bench.connection.execute("INSERT INTO tasks VALUES ('a', 'other', 2, ?, '[]')", [body])
+    (task,) = store.load(bench.connection, 3)
+    stored, read = json.loads(body), json.loads(msgspec.json.encode(task))
+    for part in "owner", "memo":
+        assert stored.pop(part).items() <= read[part].items()
+    assert stored.items() <= read.items()
 
 
 def test_retention_is_bounded_by_count_and_by_age(idle):

@@ -1,12 +1,15 @@
 """Whether running tasks will fit, and whether one that ended ran out of memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from gpuvitals.analysis.tasks.needs import Need
 from gpuvitals.analysis.tasks.run import Run
+from gpuvitals.model.tasks import Task
 from gpuvitals.model.text import MIB
 
 _START_UP_SECONDS = 300.0
+_SAME_LEVEL = 0.1
+_SERIES = 3  # ends at one level
 
 
 def _yet_to_take(run: Run, need: Need, at: float) -> int:
@@ -31,7 +34,25 @@ def judge_fits(needs: Mapping[Run, Need], free: int, at: float) -> dict[Run, boo
     }
 
 
-def ran_out(run: Run, capacity: int, need: Need | None, ends_a_series: bool, at: float) -> bool:
+def series_after(before: Iterable[Task], level: int) -> int:
+    """How many ends running there are, if one more is cut short at this level."""
+    memos = (task.memo for task in before)
+    alike = (memo.series for memo in memos if abs(memo.held_bytes - level) <= _SAME_LEVEL * level)
+    return 1 + max(alike, default=0)
+
+
+def keeps_dying(task: Task) -> bool:
+    """Whether its coming back proves nothing: BOINC also starts again a task that gave up."""
+    return task.suspected_oom and task.memo.series >= _SERIES
+
+
+def got_past(run: Run, death: Task) -> bool:
+    """Whether a new attempt has gone beyond the level at which the last ended, or stays there."""
+    share = 1 + _SAME_LEVEL if run.phase == "ramp" else 1 - _SAME_LEVEL
+    return (run.memory or 0) > share * death.memo.held_bytes
+
+
+def ran_out(run: Run, capacity: int, need: Need | None, series: int, at: float) -> bool:
     """Whether a task that has just ended is suspected of having run out of memory."""
     if run.growth is None or run.free is None or run.room is None:
         return False
@@ -41,5 +62,5 @@ def ran_out(run: Run, capacity: int, need: Need | None, ends_a_series: bool, at:
     return (
         nearly_full
         or (need is not None and _yet_to_take(run, need, at) > 0 and need.peak > run.room)
-        or (ends_a_series and run.free < capacity / 2)
+        or (series >= _SERIES and run.free < capacity / 2)
     )

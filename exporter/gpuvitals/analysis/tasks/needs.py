@@ -10,7 +10,6 @@ PoolKey = tuple[str, str]  # uuid, mig_instance
 
 MOST_APPS = 32
 APP_SECONDS = 30 * 86400  # an app is forgotten this long after its last task
-_SAME_LEVEL = 0.1
 _BEYOND_ROOM = 1.03  # so that a desktop's small changes do not make a hopeless task seem to fit
 
 
@@ -44,7 +43,10 @@ class _Entry:
     def put(self, task: Task, tasks: list[Task]) -> None:
         """Replace the tasks of this task's pool."""
         shelf = self.shelves.setdefault(pool_of(task), _Shelf())
-        shelf.tasks = [replace(t, curve=()) if t.curve else t for t in tasks[-RECENT_TASKS:]]
+        # Tasks that die again and again must not push out those that showed the whole need.
+        whole = [each for each in tasks if not each.lower_bound]
+        recent = {each.id for each in (*tasks[-RECENT_TASKS:], *whole[-RECENT_TASKS:])}
+        shelf.tasks = [replace(t, curve=()) if t.curve else t for t in tasks if t.id in recent]
         shelf.ooms = max(shelf.ooms, task.memo.app_ooms)
         self._needs.clear()
 
@@ -131,13 +133,9 @@ class Needs:
         entry = self._entry(owner)
         return entry.need(pool) if entry else None
 
-    def ends_a_series(self, task: Task) -> bool:
-        """Whether the two tasks before this one were also cut short at about its peak."""
-        before, peak = self._shelf(task).tasks[-2:], task.peak_bytes or 0
-        return len(before) == 2 and all(
-            each.memo.cut_short and abs((each.peak_bytes or 0) - peak) <= _SAME_LEVEL * peak
-            for each in before
-        )
+    def latest(self, task: Task) -> list[Task]:
+        """The last task of this task's app to end in its pool, if there is one."""
+        return self._shelf(task).tasks[-1:]
 
     def apps(self, rooms: Mapping[PoolKey, int | None]) -> Iterator[App]:
         """Each app in the pools where it ran and in those of `rooms`, which hold that much."""

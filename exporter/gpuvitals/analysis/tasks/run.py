@@ -47,7 +47,6 @@ class Run:
     __slots__ = (
         "_curve",
         "_fell",
-        "_held",
         "_members",
         "_record",
         "_saved",
@@ -59,10 +58,12 @@ class Run:
         "fits",
         "free",
         "growth",
+        "held",
         "keys",
         "memory",
         "owner",
         "peak",
+        "retries",
         "seen",
     )
 
@@ -75,7 +76,7 @@ class Run:
         self._shown: Task | None = None
         self._saved: Task | None = None
         self._saved_at = self._fell = float("-inf")
-        self._held = 0  # its memory when `free` was noted
+        self.held = 0  # its memory when `free` was noted
         self.began = now.steady
         self.seen = now
         self.owner = record.owner
@@ -86,6 +87,7 @@ class Run:
         self.free: int | None = None  # on the card, just before this task began to let go
         self.fits: bool | None = None
         self.exhaustion: float | None = None
+        self.retries: Task | None = None  # the suspected death that it may yet disprove
 
     @property
     def id(self) -> str:
@@ -105,7 +107,7 @@ class Run:
     @property
     def room(self) -> int | None:
         """The most that it could have had, just before it began to let go."""
-        return None if self.free is None else self.free + self._held
+        return None if self.free is None else self.free + self.held
 
     def is_among(self, processes: Sequence[Process]) -> bool:
         """Whether any of these is one of its own. The same labels alone may be a new task's."""
@@ -127,8 +129,8 @@ class Run:
                 self._fell = at
             self.memory, self.peak = memory, max(memory, self.peak or 0)
             self._curve.add(at - self._record.memo.origin, memory)
-        if memory >= self._held or at - self._fell > DYING_SECONDS:
-            self.free, self._held = free, memory
+        if memory >= self.held or at - self._fell > DYING_SECONDS:
+            self.free, self.held = free, memory
         growth = self.growth = self.growth or self._start_growth(at, memory)
         before = growth.phase, growth.rate
         growth.add(at, memory)
@@ -232,5 +234,5 @@ def reopened(task: Task, boot: str, now: Moment) -> Task:
         ended=None,
         suspected_oom=False,
         curve=(*curve, (round(age, 2), 0)) if curve else (),
-        memo=Memo(boot, origin, now.steady, now.wall, counted=memo.counted, app_ooms=memo.app_ooms),
+        memo=replace(memo, boot=boot, origin=origin, processes=(), joined=False, teaches=False),
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from gpuvitals.analysis.tasks.finished import Finished
-from gpuvitals.analysis.tasks.fits import ran_out
+from gpuvitals.analysis.tasks.fits import got_past, keeps_dying, ran_out, series_after
 from gpuvitals.analysis.tasks.needs import Needs, PoolKey, pool_of
 from gpuvitals.analysis.tasks.pool import Pool, free_bytes
 from gpuvitals.analysis.tasks.run import (
@@ -118,7 +118,7 @@ class Tracker:
         for processes, run in arrivals:
             label = label_of(processes[0].identity.owner)
             if run:
-                self._clear(self._earlier(key, processes, now))
+                self._succeed(run, self._earlier(key, processes, now))
             run = pool.runs[label] = run or self._start(usage, processes, watched, now)
             self._finished.hide(key, label)
             run.update(processes, free_bytes(usage), now)
@@ -127,23 +127,28 @@ class Tracker:
     def _start(self, usage: Usage, processes: Sequence[Process], watched: bool, now: Moment) -> Run:
         key = usage.uuid, usage.mig_instance
         earlier = self._earlier(key, processes, now)
-        if earlier and pool_of(earlier) == key:
+        if earlier and pool_of(earlier) == key and not keeps_dying(earlier):
             self._finished.remove(earlier)
             self._needs.unlearn(earlier)
             self._suspects.pop(earlier.id, None)
             self._unsaved.pop(earlier.id, None)
             self._apps = None
             return Run(reopened(earlier, self._boot, now), now, watched)
-        self._clear(earlier)
         memo = Memo(self._boot, now.steady, now.steady, now.wall, joined=not watched)
-        return Run(new_task(usage, processes, now, memo), now, watched)
+        run = Run(new_task(usage, processes, now, memo), now, watched)
+        self._succeed(run, earlier)
+        return run
 
-    def _clear(self, task: Task | None) -> None:
-        """Take back the suspicion against a task whose work goes on under another record."""
-        if task and task.memo.cut_short:
-            self._suspects.pop(task.id, None)
-            memo = replace(task.memo, cut_short=False)
-            self._amend(replace(task, suspected_oom=False, memo=memo))
+    def _succeed(self, run: Run, earlier: Task | None) -> None:
+        """Note that the work of an ended task goes on under another record."""
+        if earlier and keeps_dying(earlier):
+            run.retries = earlier
+        elif earlier and earlier.memo.series:
+            self._clear(earlier)
+
+    def _clear(self, task: Task) -> None:
+        self._suspects.pop(task.id, None)
+        self._amend(replace(task, suspected_oom=False, memo=replace(task.memo, series=0)))
 
     def _amend(self, task: Task) -> None:
         self._unsaved[task.id] = task
@@ -158,7 +163,7 @@ class Tracker:
         if _resumable(processes[0]):
             ended = chain(self._finished.history(), self._needs.recent(owner))
             same = [task for task in ended if label_of(task.owner) == label]
-            suspects = (task for task in same if task.memo.cut_short)
+            suspects = (task for task in same if task.memo.series)
             return next(chain((task for task in same if pool_of(task) == pool), suspects), None)
         task = self._finished.lately(pool, label)
         if task and same_boot(task.memo, self._boot, now):
@@ -171,12 +176,14 @@ class Tracker:
         cut_short = run.growth is not None and run.growth.ramp.just_rose(at)
         task = closed(run.record(), now.wall, lower_bound=cut_short and run.phase == "ramp")
         need = self._needs.need(task.owner, pool_of(task))
-        series = self._needs.ends_a_series(task)
+        series = series_after([task, *self._needs.latest(task)], run.held)
         suspected = pool.capacity is not None and ran_out(run, pool.capacity, need, series, at)
-        memo = replace(task.memo, cut_short=cut_short or suspected, room_bytes=run.room)
+        series = series if cut_short or suspected else 0
+        memo = replace(task.memo, series=series, held_bytes=run.held, room_bytes=run.room)
         self._record(replace(task, suspected_oom=suspected, memo=memo), at)
 
     def _close_unseen(self, task: Task, now: Moment) -> None:
+        task = replace(task, memo=replace(task.memo, series=0))
         ended = closed(task, task.memo.seen_wall, lower_bound=task.phase == "ramp")
         self._record(ended, now.steady - max(now.wall - task.memo.seen_wall, 0))
 
@@ -222,16 +229,25 @@ class Tracker:
             if at - tasks[0].memo.seen > UNSEEN_SECONDS:
                 for task in self._unseen.pop(key):
                     self._close_unseen(task, now)
-        for ended, task in list(self._suspects.values()):
-            if at - ended >= RESUME_SECONDS:
-                del self._suspects[task.id]
-                memo = replace(task.memo, counted=True, app_ooms=self._needs.ooms(task) + 1)
-                self._amend(replace(task, memo=memo))
+        self._settle_suspicions(at)
         if self._finished.expire(at):
             self._tasks = None
         if self._needs.expire(at):
             self._apps = None
         self._tidied = at
+
+    def _settle_suspicions(self, at: float) -> None:
+        """Take back those that a new attempt has disproved, and count those that have stood."""
+        for run in self._runs():
+            if run.retries and got_past(run, run.retries):
+                self._clear(run.retries)
+                run.retries = None
+        retried = {run.retries.id for run in self._runs() if run.retries}
+        for ended, task in list(self._suspects.values()):
+            if at - ended >= RESUME_SECONDS and task.id not in retried:
+                del self._suspects[task.id]
+                memo = replace(task.memo, counted=True, app_ooms=self._needs.ooms(task) + 1)
+                self._amend(replace(task, memo=memo))
 
     def _runs(self) -> Iterable[Run]:
         return (run for pool in self._pools.values() for run in pool.runs.values())
