@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+import socket
 import time
 from contextlib import ExitStack, closing
 from itertools import accumulate
@@ -16,7 +17,8 @@ from gpuvitals.model.clock import Moment
 from gpuvitals.model.errors import UserError
 from gpuvitals.model.events import LogCursor
 from gpuvitals.model.host import Paths
-from gpuvitals.sources.kernel.live import KernelLog, boot_events, boot_log
+from gpuvitals.sources.kernel.live import KernelLog, boot_log
+from gpuvitals.sources.kernel.streams import Device
 from tests.support.kernel_log import (
     BANNER,
     BOOT,
@@ -177,7 +179,7 @@ def test_the_end_of_a_rotated_file_is_not_lost(paths, start):
 
 def test_a_fifo_with_writers_that_come_and_go(paths, start):
     os.mkfifo(paths.kmsg)
-    assert boot_events(paths, 30) == ()
+    assert boot_log(paths, 30).events == ()
     log = start()
     for n in range(2):
         drain(log)
@@ -196,14 +198,14 @@ def test_what_is_no_log_is_down_and_tried_again(start, name):
     assert log.deadline() > first + 1
 
 
-def test_boot_events_names_the_path_that_is_missing(paths):
+def test_boot_log_names_the_path_that_is_missing(paths):
     with pytest.raises(UserError, match=f"{paths.kmsg}.*{os.strerror(errno.ENOENT)}"):
-        boot_events(paths, 30)
+        boot_log(paths, 30)
 
 
-def test_boot_events_keeps_a_last_line_and_a_last_half_message(paths):
+def test_boot_log_keeps_a_last_line_and_a_last_half_message(paths):
     paths.kmsg.write_bytes(records([xid(), FALLEN]).rstrip())
-    assert codes(boot_events(paths, 30)) == [("xid", 31), ("fallen_off_bus", None)]
+    assert codes(boot_log(paths, 30).events) == [("xid", 31), ("fallen_off_bus", None)]
 
 
 def test_overruns_count_except_before_a_first_start(paths, start):
@@ -271,7 +273,7 @@ def test_any_reads_and_kills_end_with_the_exact_events(tmp_path_factory, steps):
 def test_no_input_keeps_a_later_xid_from_counting(tmp_path_factory, junk):
     path = tmp_path_factory.mktemp("log") / "kmsg"
     path.write_bytes(b"".join(junk) + b"\n" + record(2, xid()))
-    assert boot_events(Paths(kmsg=path), 30)[-1].code == 31
+    assert boot_log(Paths(kmsg=path), 30).events[-1].code == 31
 
 
 def test_a_storm_is_counted_in_batches_with_a_small_cursor(paths, start):
@@ -293,3 +295,22 @@ def test_the_real_device_is_read_to_its_end_and_resumed(start):
     assert (cursor.source, log.deadline()) == ("kmsg", None)
     again = drain(start(cursor, paths=Paths()))
     assert (events_of(again), sum(batch.dropped for batch in again)) == ([], 0)
+
+
+def test_the_device_reads_on_after_an_overrun(monkeypatch):
+    """Only the kernel's own ring answers EPIPE, so here a marked packet is turned into one."""
+    read = os.read
+
+    def read_like_the_ring(descriptor, size):
+        if (data := read(descriptor, size)) == b"overrun":
+            raise OSError(errno.EPIPE, os.strerror(errno.EPIPE))
+        return data
+
+    ring, reader = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    reader.setblocking(False)
+    before, after = record(1, xid(31)), record(900, xid(43))
+    with ring, closing(Device(reader.detach())) as device, monkeypatch.context() as patch:
+        patch.setattr(os, "read", read_like_the_ring)
+        for packet in (before, b"overrun", b"overrun", after, b"overrun"):
+            ring.send(packet)
+        assert [device.read() for _ in range(3)] == [before, after, b""]

@@ -174,6 +174,76 @@ def test_a_bug_report_matches_summed_repeats_with_their_lines():
     assert sum(event.count for event in scan(report, name="nvidia-bug-report.log")) == 4
 
 
+@pytest.mark.parametrize(
+    ("report", "count"),
+    [
+        pytest.param(
+            "journalctl -b -0:|Mar 04 09:15:30 box kernel: X|"
+            "journalctl -b -1:|Mar 04 08:15:30 box kernel: X",
+            2,
+            id="two boots in the journal",
+        ),
+        pytest.param(
+            "/var/log/messages:|Mar  1 09:15:30 box kernel: X|"
+            "journalctl -b -0:|Mar 04 09:15:30 box kernel: X",
+            2,
+            id="days apart",
+        ),
+        pytest.param(
+            "/var/log/kern.log:|Mar  1 09:15:30 box kernel: [ 7.000000] X|"
+            "Mar  4 10:00:00 box kernel: [ 7.000000] X",
+            2,
+            id="two boots reach one uptime",
+        ),
+        pytest.param(
+            "/var/log/kern.log:|Mar  4 09:15:49 box kernel: [ 7.000000] X|"
+            "Mar  4 09:15:49 box kernel: [ 7.001000] X|journalctl -b -0:|"
+            "Mar 04 09:15:20 box kernel: X|Mar 04 09:15:20 box kernel: X|"
+            "dmesg:|[ 7.000000] X|[ 7.001000] X",
+            2,
+            id="syslog starts late",
+        ),
+        pytest.param(
+            "/var/log/kern.log:|2023-03-04T09:15:30+09:00 box kernel: X|"
+            "journalctl -b -1:|Mar 04 09:15:30 box kernel: X",
+            1,
+            id="an old report from another zone",
+        ),
+    ],
+)
+def test_a_bug_report_tells_like_faults_from_copies(report, count):
+    lines = report.replace("X", xid(79)).split("|")
+    assert len(scan(lines, name="nvidia-bug-report.log")) == count
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Mar  4 09:15:30 [kernel] ",
+        "Mar  4 09:15:30 [kernel] [   12.500000] ",
+        "2026-03-04T09:15:30.12345 kern.warn: [   12.500000] ",
+        "Mar  4 09:15:30 box kernel: <4>[   12.500000] ",
+        '<4>1 2026-03-04T09:15:30Z box kernel - - [meta sequenceId="1"] ',
+        "812-[   12.500000] ",
+    ],
+)
+def test_less_common_headers(header):
+    assert [event.code for event in scan([header + xid(79)])] == [79]
+    assert scan([f"Mar  4 09:15:30 box drill[7]: {header}{xid(79)}"]) == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "NVRM: a[71]: segfault at 0 ip 401000 sp 7ffd0 error 4 in NV_ERR_NO_MEMORY[401000+1000]",
+        "NVRM: [71]: segfault at 0 ip 1 sp 1 error 4 in RC watchdog: GPU is probably locked[1+1]",
+        "NVRM: a: page allocation failure: order:4, mode:0x40cc0, cpuset=NV_ERR_NO_MEMORY",
+    ],
+)
+def test_a_process_named_like_the_driver_makes_no_event(message):
+    assert scan([f"4,1,1,-;{message}", f"[ 12.500000] {message}"]) == []
+
+
 def test_memory_does_not_grow_with_the_log():
     def peak(blocks):
         lines = (f"Mar  4 09:15:30 box kernel: {xid(79, pci=f'{n:04x}:00:00')}\n" for n in blocks)

@@ -40,6 +40,7 @@ _DATE = (
 )
 _HEADER = re.compile(
     # dmesg -x and Talos name the facility; grep, pdsh and Talos say first where the line is from.
+    r"(?:\d{1,9}-(?=\[))?"  # a line of context from grep -n
     rf"(?:(?!(?:{_FACILITIES}) *:|NVRM:)(?P<origin>[\w.@/+-]{{1,200}})(?::\d+)?: *"
     rf"(?=[\[<]|kern|(?:{_FACILITIES}) *:|\d{{4}}-\d\d-|{_DAY_AND_TIME}))?"
     rf"(?:(?P<facility>{_FACILITIES}) *: *(?:{_LEVELS}) *: *)?"
@@ -52,8 +53,10 @@ _HOST = r"(?P<host>[^\s\[\]]{0,254}[^\s:\[\]])"
 _PROGRAM = re.compile(
     rf"(?:{_HOST}\s+)??"
     rf"(?:<?(?P<facility>{_FACILITIES})\.(?:{_LEVELS})>? +(?:[\w.-]+ (?=kernel))?)?"
-    r"(?:(?P<kernel>kernel(?:: *| - - - \ufeff?))|(?P<pid>[^\s\[]{1,64}\[\d+\]: ))"
+    r"(?:(?P<kernel>kernel(?:: *(?:<[0-7]>)?| - - (?:-|(?:\[[^\]]{1,500}\]){1,8}) \ufeff?))"
+    r"|(?P<pid>[^\s\[]{1,64}\[\d+\]: ))"
 )
+_TERSE_KERNEL = re.compile(rf"\[kernel\] |kern\.(?:{_LEVELS}): ")  # metalog's and socklog's
 _HOST_REPEATS = re.compile(rf"(?:{_HOST} )?(?=(?:--- )?last message repeated )")
 _HOST_BEFORE_PROGRAM = re.compile(rf"{_HOST} (?=\S+: )")
 # A header in a form not known here. No word of it ends in a colon, as a program's name would.
@@ -112,6 +115,8 @@ def _author(text: str, date: str, stamps: str) -> tuple[str, bool, str]:
     if program := _PROGRAM.match(text):
         from_kernel = bool(program["kernel"]) and program["facility"] in (None, "kern")
         return program["host"] or "", from_kernel, text[program.end() :]
+    if terse := _TERSE_KERNEL.match(text):
+        return "", True, text[terse.end() :]
     if repeats := _HOST_REPEATS.match(text):
         return repeats["host"] or "", True, text[repeats.end() :]
     if not date and not stamps and (other := _OTHER_HEADER.match(text)):

@@ -291,8 +291,3 @@ def boot_log(paths: Paths, timeout: float) -> LogBatch:
         events=tuple(event for batch in batches for event in batch.events),
         module_loads=tuple(load for batch in batches for load in batch.module_loads),
     )
-
-
-def boot_events(paths: Paths, timeout: float) -> tuple[Event, ...]:
-    """The events of this boot, unexplained."""
-    return boot_log(paths, timeout).events

@@ -1,7 +1,7 @@
 """What one kernel message says.
 
-Every pattern is anchored at the start of the message, which the driver writes. What a user chose,
-such as a process name, always comes later, and so cannot pass for a message of its own.
+Every pattern is anchored at the start of the message, and needs more of it than a process name can
+hold. So what a user chose cannot pass for a message of its own.
 """
 
 import re
@@ -55,6 +55,8 @@ _CLIENT = re.compile(rf" '(?P<name>.{{0,{_NAME_LIMIT}}})' \(pid (?P<pid>[0-9]{{1
 _CLIENT_VERSION = re.compile(rf" has the version ({_VERSION})")
 _MODULE_VERSION = re.compile(rf"kernel module has the version ({_VERSION})")
 _MISMATCH = "NVRM: API mismatch: the client"
+# The kernel starts these with a process's name, and goes on to name its file or its cgroup.
+_OF_A_PROCESS = re.compile(rf".{{0,{_NAME_LIMIT}}}(?:\[[0-9]+\]|: page allocation )", re.S)
 
 
 def recognise(text: str) -> Sighting | None:
@@ -63,6 +65,8 @@ def recognise(text: str) -> Sighting | None:
         return _xid(match)
     if text.startswith(_MISMATCH):
         return _api_mismatch(text)
+    if _OF_A_PROCESS.match(text):
+        return None
     text = _one_line(text)
     for pattern, read in _MESSAGES:
         if match := pattern.match(text):

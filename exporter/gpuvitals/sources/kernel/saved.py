@@ -165,7 +165,7 @@ class _SavedLog:
         if self._copies and _HEADING.match(raw):
             events = list(self.flush())
             self._hosts.clear()
-            self._copies.next_section()
+            self._copies.heading(raw)
             self._head, self._headless, self._previous = b"", start + len(raw) + 1, None
             return events
         entry = unwrap(raw, self._now)
