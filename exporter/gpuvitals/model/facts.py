@@ -23,6 +23,7 @@ class Library:
     folder: str = ""  # where it was found, before links were followed
     by_variable: bool = False  # LD_LIBRARY_PATH named the folder
     file: str = ""  # where this process can open it
+    unindexed: bool = False  # the loader is set up for its folder, but ldconfig has not run since
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +140,7 @@ class Facts:
 
     wsl: bool = False
     contained: bool = False  # libraries and devices are a container's, not the host's
+    driver_apart: bool = False  # the driver has a tree of its own
     bus: Bus | None = None  # None when sysfs shows none
     module_version: str | None = None
     driver_cards: tuple[DriverCard, ...] = ()

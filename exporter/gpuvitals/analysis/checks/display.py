@@ -1,5 +1,6 @@
 """What a console or a desktop does to computing on the same card."""
 
+from gpuvitals.analysis.checks import commands
 from gpuvitals.analysis.checks.case import Case, Gpu, Result, listing
 from gpuvitals.analysis.checks.visibility import selecting
 
@@ -28,7 +29,7 @@ def framebuffer_console(case: Case) -> Result:
         "warn",
         detail,
         f"In /etc/default/grub, {step}set GRUB_GFXPAYLOAD_LINUX=text.\n"
-        "Then: sudo update-grub && sudo reboot",
+        f"{commands.update_grub(case.facts.boot)}",
     )
 
 

@@ -36,9 +36,8 @@ def libcuda(case: Case) -> Result:
         detail += f" It shadows the driver's {real.path}."
         return Result("fail", detail, _take_off_path(case, stub))
     behind = _not_found(case)
-    return Result(
-        "fail", f"{detail} {behind.detail}", f"{_take_off_path(case, stub)}\n{behind.fix}"
-    )
+    fix = f"{_take_off_path(case, stub)}\n{behind.fix}".strip()
+    return Result("fail", f"{detail} {behind.detail}", fix)
 
 
 def _not_found(case: Case) -> Result:
@@ -46,6 +45,13 @@ def _not_found(case: Case) -> Result:
     strays = [library for library in facts.cuda_elsewhere if not is_compat(library)]
     if strays:
         stray = min(strays, key=lambda library: library.version != facts.module_version)
+        if stray.unindexed:
+            return Result(
+                "fail",
+                f"The driver's {CUDA} is installed as {stray.path}, but its link or its entry in "
+                "the loader's cache is missing.",
+                "Make both: sudo ldconfig",
+            )
         folder = shlex.quote(stray.folder)
         return Result(
             "fail",
@@ -58,6 +64,8 @@ def _not_found(case: Case) -> Result:
     detail = f"The driver's {CUDA} is not installed"
     if facts.module_version is None and not facts.wsl:
         return Result("skipped", f"{detail}: see module_loaded.")
+    if facts.contained and not facts.wsl and facts.nodes == {}:
+        return Result("skipped", f"{detail} in this container: see device_nodes.")
     if facts.contained:
         return Result("fail", f"{detail} in this container.", _GIVE_LIBRARIES)
     if facts.wsl:

@@ -13,7 +13,7 @@ def kernel_log(case: Case, failing: frozenset[str]) -> Result:
     """`failing` names the checks that have found a problem, whose traces are not repeated here."""
     if case.events is None:
         return Result("skipped", case.log_error or "The kernel log cannot be read.")
-    faults = [event for event in case.events if event.problem]
+    faults = [event for event in case.events if event.problem and not _deliberate(case, event)]
     causes = [_explaining_check(event) for event in faults]
     own = [event for event, cause in zip(faults, causes, strict=True) if cause not in failing]
     if faults and not own:
@@ -28,6 +28,14 @@ def kernel_log(case: Case, failing: frozenset[str]) -> Result:
         f"This boot's log holds {_summary(own)}. Nothing shows that it still stops CUDA.",
         "For what each calls for: sudo gpuvitals scan",
     )
+
+
+def _deliberate(case: Case, event: Event) -> bool:
+    """Older drivers complain of a card that vfio holds without saying which, or who holds it."""
+    cards = case.facts.bus.cards if case.facts.bus else ()
+    others = [card for card in cards if card.driver != "nvidia"]
+    unnamed = event.kind == "driver_conflict" and not event.pci
+    return unnamed and bool(others) and all(card.passthrough for card in others)
 
 
 def _explaining_check(event: Event) -> str:

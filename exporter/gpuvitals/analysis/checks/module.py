@@ -114,7 +114,8 @@ def _why_not_loaded(case: Case) -> tuple[str, str]:
             f"It is blacklisted in {boot.blacklisted_in}.{meanwhile}",
             f"Remove that entry from {boot.blacklisted_in}.\n{commands.rebuild_initramfs(boot)}",
         )
-    if boot.secure_boot or case.logged("module_rejected"):
+    accepted = taken and case.logged("driver_conflict")  # only a module that ran can complain
+    if (boot.secure_boot or case.logged("module_rejected")) and not accepted:
         return (
             "Secure Boot, or a lockdown like it, lets the kernel load only modules signed with "
             f"an enrolled key.{meanwhile}",
@@ -158,7 +159,7 @@ def reboot_pending(case: Case) -> Result:
     facts, boot = case.facts, case.facts.boot
     if facts.wsl:
         return Result("skipped", _WINDOWS)
-    if not any(kernel.module_path for kernel in boot.kernels):
+    if not any(kernel.module_path for kernel in boot.kernels) and not _kernel_replaced(facts):
         return Result("skipped", "No nvidia module is in sight under /lib/modules.")
     newest = boot.kernels[-1]
     if newest.module_path is None:
@@ -183,6 +184,17 @@ def reboot_pending(case: Case) -> Result:
     if newest.module_version is None:
         return Result("skipped", f"The version of {newest.module_path} cannot be read.")
     return Result("ok", f"The next boot, of {newest.release}, finds the same module.")
+
+
+def _kernel_replaced(facts: Facts) -> bool:
+    """Whether an update took the running kernel's files away, and the host's module with them."""
+    releases = [kernel.release for kernel in facts.boot.kernels]
+    hosts_driver = any(not library.by_variable for library in facts.nvml)
+    return (
+        bool(releases and facts.boot.release and hosts_driver)
+        and facts.boot.release not in releases
+        and not (facts.contained or facts.driver_apart)
+    )
 
 
 def nvml(case: Case) -> Result:

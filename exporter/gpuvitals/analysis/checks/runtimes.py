@@ -20,6 +20,7 @@ def opencl(case: Case) -> Result:
         return Result("skipped", "NVIDIA has no OpenCL for WSL2.")
     if all(library.stub for library in case.facts.cuda):
         return Result("skipped", "Explained by libcuda.")
+    package = commands.install_opencl(case.facts.boot)
     if not icds:
         vendors = case.program.variables.get("OCL_ICD_VENDORS")
         return Result(
@@ -28,7 +29,8 @@ def opencl(case: Case) -> Result:
             "and other OpenCL programs find no usable GPU. CUDA does not need it.",
             "Use the machine's own list: unset OCL_ICD_VENDORS"
             if vendors
-            else "Register it: sudo mkdir -p /etc/OpenCL/vendors && "
+            else package
+            or "Register it: sudo mkdir -p /etc/OpenCL/vendors && "
             "echo libnvidia-opencl.so.1 | sudo tee /etc/OpenCL/vendors/nvidia.icd",
         )
     icd = max(icds, key=lambda each: each.found)
@@ -37,7 +39,8 @@ def opencl(case: Case) -> Result:
         return Result(
             "warn",
             f"{icd.source} registers {icd.library}, which the loader does not find.",
-            commands.install_driver(case.facts.boot, "Install the driver's OpenCL library"),
+            package
+            or commands.install_driver(case.facts.boot, "Install the driver's OpenCL library"),
         )
     return Result("ok", f"{icd.source} registers {icd.library}.")
 

@@ -42,6 +42,7 @@ def gather(paths: Paths, survey: Survey, subject: Subject, *, machine_only: bool
     return Facts(
         wsl=pci.is_wsl(paths),
         contained=contained,
+        driver_apart=paths.driver_root is not None,
         bus=bus,
         module_version=module,
         # Describing a card takes the driver's lock, which a hung driver never gives up.

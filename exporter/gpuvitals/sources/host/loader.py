@@ -13,7 +13,18 @@ from gpuvitals.model.facts import CUDA, NVML, Library
 from gpuvitals.model.host import Paths
 from gpuvitals.sources.host import ldcache
 from gpuvitals.sources.host.driver import VERSION
-from gpuvitals.sources.host.files import ROOT, inside, names, read_bytes, resolve, signature, status
+from gpuvitals.sources.host.files import (
+    ROOT,
+    exists,
+    inside,
+    matches,
+    names,
+    read_bytes,
+    read_text,
+    resolve,
+    signature,
+    status,
+)
 
 TRIPLET = f"{os.uname().machine.replace('ppc64le', 'powerpc64le')}-linux-gnu"
 DEFAULT_FOLDERS = (
@@ -34,6 +45,7 @@ class Loader:
     def __init__(self, paths: Paths, library_path: str, *, confined: bool = False) -> None:
         """With `confined`, the variable is that of a process whose root is the rootfs."""
         self._trees = [tree for tree in (paths.driver_root, paths.rootfs) if tree]
+        self._confined = confined
         self._listed: list[tuple[Path, str]] = []
         for entry in re.split("[:;]", library_path) if library_path else ():
             with suppress(OSError):  # a relative entry, from a folder that has been deleted
@@ -52,7 +64,7 @@ class Loader:
             if library := library_at(tree, f"{folder}/{soname}"):
                 yield replace(library, by_variable=True)
         for tree in self._trees:
-            yield from _installed(tree, soname)
+            yield from _installed(tree, soname, whole=self._confined or tree == ROOT)
 
 
 def loadable_nvml(paths: Paths) -> str | None:
@@ -62,7 +74,7 @@ def loadable_nvml(paths: Paths) -> str | None:
     own = Loader(Paths(), os.environ.get("LD_LIBRARY_PATH", "")).find(NVML)
     if own and not own.stub:
         return None
-    library = next(_installed(paths.driver_root, NVML), None)
+    library = next(_installed(paths.driver_root, NVML, whole=False), None)
     return library.file if library else None
 
 
@@ -92,12 +104,24 @@ def _places(rootfs: Path, folder: str, confined: bool) -> list[tuple[Path, str]]
     return [(rootfs, folder), (ROOT, folder)]
 
 
-def _installed(tree: Path, soname: str) -> Iterator[Library]:
+def configured_folders(tree: Path) -> list[str]:
+    """The folders that ldconfig puts in the cache, besides the default ones."""
+    return [
+        line.partition("#")[0].strip().rstrip("/")
+        for path in ("/etc/ld.so.conf", *matches(tree, "/etc/ld.so.conf.d/*.conf"))
+        for line in read_text(inside(tree, path)).splitlines()
+        if line.strip().startswith("/")
+    ]
+
+
+def _installed(tree: Path, soname: str, *, whole: bool) -> Iterator[Library]:
+    """A tree that may not be `whole` can lack the cache, and is then judged by what makes it."""
     cache = inside(tree, "/etc/ld.so.cache")
     cached = _cached(cache, signature(cache), soname)
     if cached and (library := library_at(tree, cached)):
         yield library
-    for folder in DEFAULT_FOLDERS:
+    configured = [] if whole or exists(cache) else configured_folders(tree)
+    for folder in (*configured, *DEFAULT_FOLDERS):
         if library := library_at(tree, f"{folder}/{soname}"):
             yield library
 

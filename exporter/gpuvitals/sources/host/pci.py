@@ -96,4 +96,4 @@ def _drives_display(device: str) -> bool | None:
         for output in names(f"{device}/drm/{card}")
         if output.startswith(f"{card}-")
     ]
-    return "enabled" in outputs if outputs else None
+    return "enabled" in outputs if any(outputs) else None

@@ -1,11 +1,12 @@
 """Looking for a libcuda that is installed where the loader does not look."""
 
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 from gpuvitals.model.facts import Library
-from gpuvitals.sources.host.files import inside, matches, names, read_text, resolve
-from gpuvitals.sources.host.loader import DEFAULT_FOLDERS, TRIPLET, library_at
+from gpuvitals.sources.host.files import inside, matches, names, resolve
+from gpuvitals.sources.host.loader import DEFAULT_FOLDERS, TRIPLET, configured_folders, library_at
 
 _LIKELY = (
     "/usr/local/nvidia",
@@ -26,15 +27,10 @@ _DEEPEST = 4
 
 def find_strays(root: Path, most_folders: int) -> tuple[Library, ...]:
     """Search the likely folders first, and the rest of /usr/lib with what is left."""
-    configured = [
-        line.strip()
-        for path in ("/etc/ld.so.conf", *matches(root, "/etc/ld.so.conf.d/*.conf"))
-        for line in read_text(inside(root, path)).splitlines()
-        if line.strip().startswith("/")
-    ]
+    configured = (*configured_folders(root), *DEFAULT_FOLDERS)
     likely = [folder for pattern in _LIKELY for folder in matches(root, pattern)]
     waiting = deque((folder, 0) for folder in likely)
-    waiting += [(folder, _DEEPEST - 1) for folder in (*configured, *DEFAULT_FOLDERS)]
+    waiting += [(folder, _DEEPEST - 1) for folder in configured]
     seen: set[str] = set()
     found: dict[str, Library] = {}
     while waiting and len(seen) < most_folders:
@@ -46,7 +42,7 @@ def find_strays(root: Path, most_folders: int) -> tuple[Library, ...]:
             if name.startswith("libcuda.so."):
                 library = library_at(root, f"{folder}/{name}")
                 if library and not library.stub:
-                    found.setdefault(library.path, library)
+                    found.setdefault(library.path, replace(library, unindexed=folder in configured))
             elif depth < _DEEPEST and name not in _NEVER and _may_be_folder(name):
                 waiting.append((f"{folder}/{name}", depth + 1))
     return tuple(found.values())
