@@ -244,6 +244,19 @@ def test_a_process_named_like_the_driver_makes_no_event(message):
     assert scan([f"4,1,1,-;{message}", f"[ 12.500000] {message}"]) == []
 
 
+@pytest.mark.parametrize("host", ["box", "nvidia-dgx7"])
+def test_the_modules_messages_are_found_among_many_that_name_it(host):
+    messages = [
+        *["cron[7]: a job"] * 300,
+        "kernel: Loading of module with unavailable key is rejected",
+        "modprobe[8]: could not insert 'nvidia'",
+        *["cron[7]: a job"] * 300,
+        "kernel: nvidia 0000:3b:00.0: PCIe Bus Error: severity=Corrected",
+    ]
+    events = scan([f"Mar  4 09:15:30 {host} {message}" for message in messages])
+    assert [event.kind for event in events] == ["module_rejected", "pcie_error"]
+
+
 def test_memory_does_not_grow_with_the_log():
     def peak(blocks):
         lines = (f"Mar  4 09:15:30 box kernel: {xid(79, pci=f'{n:04x}:00:00')}\n" for n in blocks)

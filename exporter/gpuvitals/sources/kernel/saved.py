@@ -70,23 +70,33 @@ def _places(block: bytes, in_report: bool) -> Iterator[int]:
         patterns.append(_BYTE_ARRAY)
     for pattern in patterns:
         yield from (match.start() for match in pattern.finditer(block))
-    # A rejected key matters only shortly before the module's name, which saves a whole pass.
+    yield from _modules_name(block)
+
+
+def _modules_name(block: bytes) -> Iterator[int]:
+    """A rejected key matters only shortly before the module's name, which saves a whole pass."""
     at = searched = -1
+    visits = len(block) // 2048 + 1
     while at < len(block):
         at = found if (found := block.find(b"nvidia", at + 1)) >= 0 else len(block)
-        since, searched = max(0, searched, at - _BYTES_TO_NAME_MODULE), at
+        since = max(0, searched, at - _BYTES_TO_NAME_MODULE)
+        if visits := visits - 1:
+            if _DRIVERS_DEVICE.match(block, at):
+                yield at
+        else:  # the word is everywhere, as in a host's name, so the rest is searched at once
+            yield from (match.start() for match in _DRIVERS_DEVICE.finditer(block, at))
+            at = len(block)
         for words in _REJECTIONS:
             place = since - 1
             while (place := block.find(words, place + 1, at)) >= 0:
                 yield place
-        if _DRIVERS_DEVICE.match(block, at):
-            yield at
+        searched = at
 
 
 def _drivers_name(block: bytes) -> Iterator[int]:
     """Searching for one rare letter is many times faster than for a word, while it is rare."""
-    at = 0
-    for _ in range(len(block) // 512):
+    at = visits = 0
+    while (visits := visits + 1) < 16 + at // 512:
         if (at := block.find(b"V", at + 1)) < 0:
             return
         if block[at - 1 : at + 3] == b"NVRM":
