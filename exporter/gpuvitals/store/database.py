@@ -81,7 +81,7 @@ def read(path: Path, now: float) -> Contents:
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     try:
         with closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", 1, uri=True)
+            sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", timeout=1, uri=True)
         ) as connection:
             connection.execute("BEGIN")
             return _contents(connection, now)
