@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import signal
 from contextlib import contextmanager
 
@@ -177,6 +178,30 @@ def test_a_card_that_a_container_may_not_see_is_not_lost(server):
         scrape = daemon.scrape()
         assert [(s.labels["gpu"], s.value) for s in scrape.all("gpu_up")] == [("5", 1)]
         assert daemon.command("status").returncode == 0
+
+
+def test_a_card_whose_permission_is_taken_away_is_not_lost(server):
+    with watching(server) as daemon:
+        override(server, 2, {"*": NO_PERMISSION})
+        daemon.command("pause")
+        daemon.command("pause", "--resume")
+        assert daemon.wait_value("nvml_up", 1).value("gpu_up", gpu=2) is None
+        assert daemon.command("status").returncode == 0
+
+
+def test_a_card_that_sysfs_has_never_shown_has_not_left_the_bus(server):
+    shutil.rmtree(
+        (server.host.paths.sysfs / "bus/pci/devices" / server.cards[2].pci_bus_id).resolve()
+    )
+    with watching(server) as daemon:
+        assert daemon.scrape().value("gpu_up", gpu=2) == 1
+        assert daemon.command("status").returncode == 0
+
+
+def test_the_only_card_is_lost_before_the_start(pc):
+    override(pc, 0, {"*": GPU_IS_LOST})
+    with watching(pc) as daemon:
+        assert daemon.wait_value("gpu_up", 0).chosen("gpu_action", "action") == "reboot"
 
 
 def test_an_unattended_upgrade_shows_and_the_driver_is_let_go_once_no_one_uses_it(pc):

@@ -22,6 +22,7 @@ class HostView:
     module: str = ""  # tells one load of the module from the next; empty when none is loaded
     nvml_library: str | None = None
     cards: tuple[DriverCard, ...] = ()
+    on_bus: frozenset[str] = frozenset()
     gone: frozenset[str] = frozenset()
     passed_through: frozenset[str] = frozenset()
     sleepers: frozenset[str] = frozenset()
@@ -72,6 +73,7 @@ class HostWatch:
             module=f"{version} {driver.module_instance(paths)}" if version else "",
             nvml_library=loadable_nvml(paths),
             cards=cards,
+            on_bus=frozenset(bus for bus, state in states.items() if state == "present"),
             gone=frozenset(bus for bus, state in states.items() if state == "gone"),
             passed_through=frozenset(bus for bus, state in states.items() if state == "vfio"),
             sleepers=sleepers,

@@ -25,7 +25,7 @@ from gpuvitals.model.nvml import (
     Survey,
     XidReport,
 )
-from gpuvitals.model.snapshot import Card, Notice, Snapshot
+from gpuvitals.model.snapshot import Card, Notice, Pool, Snapshot
 from gpuvitals.model.state import Boot, Seat
 from gpuvitals.model.text import clean
 from gpuvitals.sources.host.container import in_pid_namespace
@@ -38,6 +38,9 @@ _HIDDEN = Notice(
     "processes_hidden",
     "Memory is in use by processes that this PID namespace hides. Share the host's: "
     "--pid=host for Docker and Podman, hostPID: true in Kubernetes.",
+)
+_UNREACHABLE = Notice(
+    "card_unreachable", "NVML counts a card that it cannot reach, and nothing here says which."
 )
 
 
@@ -72,6 +75,11 @@ class Monitor:
     def on_view(self, view: HostView) -> None:
         self.view = view
         seat_cards(self.seats, view.cards)
+        for seat in self.seats:
+            seat.was_on_bus |= seat.pci_bus_id in view.on_bus
+
+    def _has_left_bus(self, seat: Seat) -> bool:
+        return seat.was_on_bus and seat.pci_bus_id in self.view.gone
 
     def on_reports(self, reports: list[Report], now: Moment) -> None:
         for report in reports:
@@ -125,7 +133,7 @@ class Monitor:
             chosen.update((seat.gpu, seat) for seat in found)
         for seat in chosen.values():
             self.faults.verdicts.acknowledge(seat)
-            seat.removed = seat.pci_bus_id in self.view.gone
+            seat.removed = seat.pci_bus_id in self.view.gone and not self._answers(seat)
         return [cards[number] for number in chosen]
 
     def survey(self) -> Survey:
@@ -145,15 +153,20 @@ class Monitor:
         started, listed = self._nvml.started, [card.pci_bus_id for card in self.view.cards]
         if seat.uuid in self._facts:
             return self._facts[seat.uuid].index
-        counted = started and len(started.cards) + len(started.lost) + len(self._nvml.hung)
+        counted = started and len(
+            (*started.cards, *started.lost, *started.hidden, *self._nvml.hung)
+        )
         if counted == len(listed) - len(self.access.resting) and seat.pci_bus_id in listed:
             return listed.index(seat.pci_bus_id)
         return None
 
+    def _answers(self, seat: Seat) -> bool:
+        return bool(self.usage.readings(seat.uuid)) and not self._has_left_bus(seat)
+
     def _up(self, seat: Seat, now: Moment) -> bool | None:
         """Whether the card answers. A card that is lost is entered in its dossier."""
         bus, verdicts = seat.pci_bus_id, self.faults.verdicts
-        if self.usage.readings(seat.uuid) and bus not in self.view.gone:
+        if self._answers(seat):
             seat.removed = False
             verdicts.on_presence(seat, False, now.wall)
             return True
@@ -161,7 +174,9 @@ class Monitor:
             return None
         # A card that NVML has never counted is only hidden from us, as in a container.
         index = self._index(seat) if self._nvml.state == "ok" else None
-        if bus in self.view.gone or (index is not None and index not in self._nvml.hung):
+        if self._nvml.started and index in self._nvml.started.hidden:
+            index = None
+        if self._has_left_bus(seat) or (index is not None and index not in self._nvml.hung):
             verdicts.on_presence(seat, True, now.wall)
         elif index is None:
             return None
@@ -177,7 +192,9 @@ class Monitor:
     def _card(self, seat: Seat, now: Moment) -> Card:
         up = self._up(seat, now)
         facts, readings = self._facts.get(seat.uuid), up and self.usage.readings(seat.uuid)
-        memory, instances = self.usage.pools(seat.uuid if up else "", now.steady)
+        memory, instances = self.usage.pools(seat.uuid, now.steady)  # lets old peaks go, too
+        if not up:
+            memory, instances = Pool(), ()
         capability = facts.compute_capability if facts else None
         return Card(
             gpu=seat.gpu,
@@ -222,6 +239,9 @@ class Monitor:
         tasks = self.tracker.tasks(now)
         ledger.forget_tasks(tasks, now.wall)
         notices = [_HIDDEN] if self._namespaced and self.usage.has_unseen_users() else []
+        unreachable = nvml.state == "ok" and nvml.started and nvml.started.lost
+        if unreachable and all(card.up is not False for _, card in cards):
+            notices.append(_UNREACHABLE)
         if not log.up and not self.faults.behind:
             notices.append(Notice("kernel_log", log.detail))
         pause = self.access.paused_until - now.steady

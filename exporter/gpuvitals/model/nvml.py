@@ -1,4 +1,4 @@
-"""What the NVML child is told, and what it reports. Each report is one line of JSON."""
+"""What the NVML child is told, and what it reports. A batch of reports is one line of JSON."""
 
 from typing import Literal
 
@@ -59,6 +59,7 @@ class Started(Struct, frozen=True, tag=True):
     cuda_version: str  # "13.0"
     cards: tuple[CardFacts, ...]
     lost: tuple[int, ...] = ()  # indexes that NVML counts and cannot reach
+    hidden: tuple[int, ...] = ()  # indexes that this process may not open
 
 
 class Failed(Struct, frozen=True, tag=True):

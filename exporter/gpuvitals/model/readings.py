@@ -335,27 +335,30 @@ READINGS = (
         Field("RETIRED_PENDING"),
         "ECC memory, before Ampere",
     ),
+    # The function is not supported on a card with MIG instances, so the fields are tried too.
     Reading(
         "remapped_rows_total",
         "Memory rows replaced by spares, by the type of error that caused it.",
         {
-            "corrected": (Call("nvmlDeviceGetRemappedRows", pick=0),),
-            "uncorrected": (Call("nvmlDeviceGetRemappedRows", pick=1),),
+            "corrected": (Call("nvmlDeviceGetRemappedRows", pick=0), Field("REMAPPED_COR")),
+            "uncorrected": (Call("nvmlDeviceGetRemappedRows", pick=1), Field("REMAPPED_UNC")),
         },
         label="type",
         needs=_REMAP,
     ),
-    _flag(
+    Reading(
         "row_remap_pending",
         "1 when a row will be remapped at the next reset.",
-        Call("nvmlDeviceGetRemappedRows", pick=2),
-        _REMAP,
+        _one(Call("nvmlDeviceGetRemappedRows", pick=2), Field("REMAPPED_PENDING")),
+        most=1,
+        needs=_REMAP,
     ),
-    _flag(
+    Reading(
         "row_remap_failed",
         "1 when a row could not be remapped.",
-        Call("nvmlDeviceGetRemappedRows", pick=3),
-        _REMAP,
+        _one(Call("nvmlDeviceGetRemappedRows", pick=3), Field("REMAPPED_FAILURE")),
+        most=1,
+        needs=_REMAP,
     ),
     Reading(
         "recovery_action",

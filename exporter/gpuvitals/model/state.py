@@ -18,6 +18,7 @@ class Seat:
     uuid: str = ""  # empty until the driver has initialised the card
     name: str = ""
     minor: int | None = None
+    was_on_bus: bool = False  # sysfs has shown it, which in some sandboxes it never does
     removed: bool = False  # it has left the bus, and someone has acknowledged that
 
     @property

@@ -164,6 +164,9 @@ class Library:
             kmsg.append(self._kmsg, [complaint])
             raise _ReturnError(VERSION_MISMATCH)
 
+    def _nvmlInit_v2(self, *_: Any) -> None:
+        self._nvmlInitWithFlags(0)
+
     def _nvmlDeviceGetHandleByIndex_v2(self, index: Any, handle: Any) -> None:
         address = (self._load("system")["cards"][index.value] + 1) * _PER_CARD
         self._ask(address, "nvmlDeviceGetHandleByIndex_v2", [])
@@ -238,3 +241,5 @@ class Library:
                 _fill(event._obj, values)
                 return
         raise _ReturnError(TIMEOUT)
+
+    _nvmlEventSetWait = _nvmlEventSetWait_v2

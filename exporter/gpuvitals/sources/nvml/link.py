@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from gpuvitals.model.nvml import Orders, Report
+from gpuvitals.model.nvml import Orders, Report, XidReport
 from gpuvitals.model.text import clean
 from gpuvitals.sources.nvml.pulse import NO_CARD, Pulse
 
@@ -17,7 +17,7 @@ CHILD = (sys.executable, "-m", "gpuvitals.sources.nvml.child")
 KILL_AFTER = 0.5
 _STARTING_SECONDS = 60.0
 
-_DECODER: msgspec.json.Decoder[Report] = msgspec.json.Decoder(Report)
+_DECODER = msgspec.json.Decoder(list[Report])
 
 
 def _environment() -> dict[str, str]:
@@ -66,20 +66,22 @@ class Link:
         return self._output.fileno()
 
     def read(self) -> list[Report]:
-        """The reports that have arrived. It does not wait for any."""
+        """The batches that have arrived whole: in a part of one, cards would seem to be missing."""
         try:
             chunk = os.read(self.fileno(), 1 << 16)
         except BlockingIOError:
             return []
         self.ended = not chunk
-        self._heard = time.monotonic()
         *lines, self._rest = (self._rest + chunk).split(b"\n")
         reports = []
         for line in filter(None, lines):
             try:
-                reports.append(_DECODER.decode(line))
+                reports += _DECODER.decode(line)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 self.last_words = clean(line)
+        # Xids come from a thread, which goes on while the readings hang.
+        if any(type(report) is not XidReport for report in reports):
+            self._heard = time.monotonic()
         return reports
 
     def last_sign(self) -> float:

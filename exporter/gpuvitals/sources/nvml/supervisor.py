@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from gpuvitals.model.nvml import Failed, NvmlState, Orders, Readings, Report, Started
+from gpuvitals.model.nvml import Failed, Lost, NvmlState, Orders, Readings, Report, Started
 from gpuvitals.model.text import duration
 from gpuvitals.sources.nvml.link import KILL_AFTER, Link
 
@@ -79,7 +79,8 @@ class Supervisor:
         """Something has changed that may let NVML start."""
         self._start_at = 0.0
         self._failures = self._probes = 0
-        self.hung.clear()
+        if not self._link:  # one that is starting has been told to leave them out
+            self.hung.clear()
 
     def restart(self, **orders: object) -> None:
         """Start afresh, with these orders changed."""
@@ -183,7 +184,9 @@ class Supervisor:
             if isinstance(report, Started):
                 self.started, self.library_version = report, report.library_version
                 self._greeted = True
-            elif isinstance(report, Readings) and self.state != "ok":
+                if not report.cards:  # NVML works, and says that every card is lost
+                    self.state, self.detail, self._working_since = "ok", "", now
+            elif isinstance(report, (Readings, Lost)) and self.state != "ok":
                 self.state, self.detail, self._working_since = "ok", "", now
             elif isinstance(report, Failed):
                 self.library_version = report.library_version

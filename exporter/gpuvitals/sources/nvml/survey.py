@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from gpuvitals.model.host import Paths
-from gpuvitals.model.nvml import Failed, Memory, Orders, Readings, Report, Started, Survey
+from gpuvitals.model.nvml import Failed, Lost, Memory, Orders, Readings, Report, Started, Survey
 from gpuvitals.model.text import duration
 from gpuvitals.sources.host.loader import loadable_nvml
 from gpuvitals.sources.nvml.link import Link
@@ -26,6 +26,8 @@ def survey(paths: Paths, timeout: float, command: Sequence[str] | None = None) -
             return Survey(failed.state, failed.detail, failed.library_version)
         started = next((each for each in reports if isinstance(each, Started)), None)
         readings = {each.uuid: each for each in reports if isinstance(each, Readings)}
+        if not readings and any(isinstance(each, Lost) for each in reports):
+            return Survey("error", "NVML reaches none of its cards")
         if started is None or not readings:
             return Survey("error", link.how_it_ended())
     memory = {m.uuid: m for m in reports if isinstance(m, Memory) and not m.mig_instance}

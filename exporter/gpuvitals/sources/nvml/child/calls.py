@@ -1,10 +1,12 @@
 """Calling NVML, where any function may be missing, unsupported or failing."""
 
+import ctypes
 from typing import Any
 
 import pynvml
 
 from gpuvitals.model.nvml import NvmlState
+from gpuvitals.model.text import clean
 
 # Asking again soon would give the same answer.
 LASTING = frozenset(
@@ -23,6 +25,14 @@ FATAL: dict[int, NvmlState] = {
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "no_driver",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "mismatch",
 }
+# pynvml asks only for the first of each. The others take the same call, and fill no more.
+_FORMS = (
+    ("nvmlInitWithFlags", "nvmlInit_v2", "nvmlInit"),
+    ("nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"),
+    ("nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetHandleByIndex"),
+    ("nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2", "nvmlDeviceGetPciInfo"),
+    ("nvmlEventSetWait_v2", "nvmlEventSetWait"),
+)
 
 
 class CardLostError(Exception):
@@ -43,6 +53,22 @@ class NvmlDownError(Exception):
 
 class Refusal(int):
     """The error code that a call gave in place of a result."""
+
+
+def functions(*names: str) -> list[tuple[str, Any]]:
+    """Those of these C functions that the library has."""
+    return [(name, found) for name in names if (found := getattr(pynvml.nvmlLib, name, None))]
+
+
+def load(library: str | None) -> None:
+    """Load the library for pynvml, with older forms in the place of functions that it lacks."""
+    try:
+        pynvml.nvmlLib = pynvml.nvmlLib or ctypes.CDLL(library or "libnvidia-ml.so.1")
+    except OSError as error:
+        raise NvmlDownError("no_library", clean(str(error))) from error
+    for names in _FORMS:
+        if found := functions(*names):
+            setattr(pynvml.nvmlLib, names[0], found[0][1])
 
 
 def describe(code: int) -> str:

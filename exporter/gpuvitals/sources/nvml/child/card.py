@@ -1,5 +1,6 @@
 """One card: what it is, its MIG instances, and both tiers of its readings."""
 
+import re
 import time
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -12,10 +13,11 @@ from gpuvitals.model.text import clean
 from gpuvitals.sources.nvml.child.activity import Activity
 from gpuvitals.sources.nvml.child.calls import CardLostError, Refusal, call, value_or
 from gpuvitals.sources.nvml.child.memory import MemoryReader, Probe
-from gpuvitals.sources.nvml.child.table import Table
+from gpuvitals.sources.nvml.child.table import NOT_AVAILABLE, Table
 from gpuvitals.sources.nvml.child.traffic import NvlinkRate, PcieBytes
 
 _UTILIZATION_WINDOW = 5.0
+_BUS_ID = re.compile(rb"([0-9a-f]{4,8})(:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 
 
 class _Instance(NamedTuple):
@@ -25,21 +27,27 @@ class _Instance(NamedTuple):
     activity: Activity
 
 
+def _bus_id(handle: Any) -> str:
+    """The last that the struct spells out: its older forms have only the first, short one."""
+    pci = value_or(b"", "nvmlDeviceGetPciInfo_v3", handle)
+    found = _BUS_ID.findall(bytes(pci).lower())
+    return f"{int(found[-1][0], 16):04x}{found[-1][1].decode()}" if found else ""
+
+
 def _facts(index: int, handle: Any) -> CardFacts:
     uuid = value_or("", "nvmlDeviceGetUUID", handle)
     if not uuid:
-        raise CardLostError
-    pci = value_or(None, "nvmlDeviceGetPciInfo_v3", handle)
+        raise CardLostError(certain=False)
+    minor = value_or(NOT_AVAILABLE, "nvmlDeviceGetMinorNumber", handle)
     capability = value_or(None, "nvmlDeviceGetCudaComputeCapability", handle)
-    domain, _, rest = pci.busId.lower().partition(":") if pci else ("", "", "")
     return CardFacts(
         index=index,
         uuid=clean(uuid),
-        pci_bus_id=clean(f"{domain.lstrip('0'):0>4}:{rest}") if rest else "",
+        pci_bus_id=_bus_id(handle),
         name=clean(value_or("", "nvmlDeviceGetName", handle)),
-        minor=value_or(None, "nvmlDeviceGetMinorNumber", handle),
+        minor=None if minor == NOT_AVAILABLE else minor,
         vbios=clean(value_or("", "nvmlDeviceGetVbiosVersion", handle)),
-        compute_capability=tuple(capability) if capability else None,
+        compute_capability=tuple(capability) if capability and min(capability) >= 0 else None,
     )
 
 
@@ -140,7 +148,12 @@ class CardReader:
                 MemoryReader(handles[0], self.facts.uuid, str(number)),
                 Activity(self.handle, number),
             )
-            self._instances[uuid].memory.handles = handles
+            instance = self._instances[uuid]
+            if instance.memory.failure:
+                # One that was destroyed and made again has its old UUID, and a new handle.
+                memory = MemoryReader(handles[0], self.facts.uuid, str(number))
+                instance = self._instances[uuid] = instance._replace(memory=memory)
+            instance.memory.handles = handles
         for uuid in before.keys() - self._instances.keys():
             before[uuid].activity.close()
         self._memory.handles = [] if self._instances else [self.handle]

@@ -13,7 +13,7 @@ from typing import Any
 import pynvml
 
 from gpuvitals.model.nvml import Holder, Memory
-from gpuvitals.sources.nvml.child.calls import LASTING, check
+from gpuvitals.sources.nvml.child.calls import LASTING, check, functions
 
 LIST_INTERVAL = 1.0
 _MOST_BYTES = 1 << 46
@@ -34,10 +34,6 @@ _NO_FIGURES: _Figures = (None, None, None)
 Probe = tuple[Callable[[], int], bytearray, bytes]
 
 
-def _functions(*names: str) -> list[tuple[str, Any]]:
-    return [(name, found) for name in names if (found := getattr(pynvml.nvmlLib, name, None))]
-
-
 class _ListError(Exception):
     """A list could not be read this time."""
 
@@ -48,7 +44,7 @@ class _ProcessList:
     def __init__(self, kind: str) -> None:
         self.graphics = kind == "Graphics"
         name = f"nvmlDeviceGet{kind}RunningProcesses"
-        self._forms = _functions(f"{name}_v3", f"{name}_v2", name)
+        self._forms = functions(f"{name}_v3", f"{name}_v2", name)
         self._count = ctypes.c_uint()
         self._reserve(64)
 
@@ -104,7 +100,7 @@ class MemoryReader:
                 name,
                 partial(each, self._handle, ctypes.byref(shapes[name].from_buffer(self._buffer))),
             )
-            for name, each in _functions(*shapes)
+            for name, each in functions(*shapes)
         ]
 
     def read(self, now: float, lists: bool) -> Memory | None:

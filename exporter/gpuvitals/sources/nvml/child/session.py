@@ -1,6 +1,5 @@
 """Starting NVML, and polling every card in tiers."""
 
-import ctypes
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from gpuvitals.sources.nvml.child.calls import (
     Refusal,
     attempt,
     describe,
+    load,
     value_or,
 )
 from gpuvitals.sources.nvml.child.card import CardReader
@@ -30,7 +30,6 @@ _SECOND_ROUND = 0.11  # GPM needs two samples, over 100 ms apart
 _P2P_READ = 0  # pynvml's constant is a tuple by mistake
 _START_FAILURES: dict[int, NvmlState] = {
     **FATAL,
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no_library",
     pynvml.NVML_ERROR_NO_PERMISSION: "no_permission",
     pynvml.NVML_ERROR_OPERATING_SYSTEM: "no_permission",
     pynvml.NVML_ERROR_GPU_NOT_FOUND: "no_cards",
@@ -50,11 +49,7 @@ def library_version() -> str:
 
 def _initialise(library: str | None) -> int:
     """Start NVML, and count its cards."""
-    if library:
-        try:
-            pynvml.nvmlLib = ctypes.CDLL(library)
-        except OSError as error:
-            raise NvmlDownError("no_library", str(error)) from error
+    load(library)
     result = attempt("nvmlInit")
     if type(result) is not Refusal:
         result = attempt("nvmlDeviceGetCount")
@@ -74,6 +69,7 @@ class Session:
         self._wanted = [i for i in indexes if i not in orders.skip and orders.only in (None, i)]
         self._cards: dict[int, CardReader] = {}
         self._hidden: set[int] = set()
+        self._any_lost = False  # NVML has said so in as many words
         self._xids = None if orders.once else XidWatch(lambda xid: send([xid]))
         self._pending: list[Report] = []
         self._urgent = False
@@ -83,7 +79,7 @@ class Session:
         self._open_cards()
         if self._wanted and len(self._hidden) == len(self._wanted):
             raise NvmlDownError("no_permission", "no card may be opened")
-        if not self._cards:
+        if not self._cards and (self._orders.once or not self._any_lost):
             raise NvmlDownError("error", "NVML reaches none of its cards")
         self._send([self._started()])
         self._each_card(slow=True, lists=True)
@@ -161,10 +157,12 @@ class Session:
                     raise NvmlDownError(FATAL[handle], describe(handle))
                 if handle in _HIDDEN:
                     self._hidden.add(index)
+                self._any_lost |= handle == pynvml.NVML_ERROR_GPU_IS_LOST
                 continue
             try:
                 card = self._cards[index] = CardReader(index, handle)
-            except CardLostError:
+            except CardLostError as error:
+                self._any_lost |= error.certain
                 continue
             if self._xids:
                 self._xids.add(handle, card.facts.uuid)
@@ -195,6 +193,7 @@ class Session:
             cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda > 0 else "",
             cards=tuple(self._facts(card) for _, card in sorted(self._cards.items())),
             lost=tuple(i for i in self._wanted if i not in self._cards and i not in self._hidden),
+            hidden=tuple(sorted(self._hidden)),
         )
 
     def _each_card(self, slow: bool, lists: bool) -> None:

@@ -9,7 +9,8 @@ from gpuvitals.model.readings import READINGS, Call, Field, Gpm, Reading, Source
 from gpuvitals.sources.nvml.child.calls import LASTING, Refusal, call
 
 _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by valueType
-_NOT_AVAILABLE = 2**32 - 1  # the 64-bit sentinel is out of every row's range
+NOT_AVAILABLE = 2**32 - 1
+SENTINELS = NOT_AVAILABLE, 2**64 - 1, -1  # all ones, in each type
 _UNSUPPORTED = Refusal(pynvml.NVML_ERROR_NOT_SUPPORTED)
 _IMPLAUSIBLE = Refusal(pynvml.NVML_ERROR_UNKNOWN)
 
@@ -24,14 +25,16 @@ _ROWS: list[_Row] = [
 
 def believed(reading: Reading, raw: float) -> float | None:
     """The value in base units, unless it is a sentinel or out of range."""
-    if reading.least <= raw <= reading.most and raw != _NOT_AVAILABLE:
+    if reading.least <= raw <= reading.most and raw not in SENTINELS:
         return round(raw * reading.scale, 9)
     return None
 
 
 def _total(parts: list[Any]) -> Any:
     """The sum over the links that answered."""
-    answered = [part for part in parts if type(part) is not Refusal and part != _NOT_AVAILABLE]
+    answered = [part for part in parts if type(part) is not Refusal and part not in SENTINELS]
+    if answered and any(type(part) is Refusal and part not in LASTING for part in parts):
+        return _IMPLAUSIBLE  # a sum that dips for a round would read as a burst of errors
     return sum(answered) if answered else _UNSUPPORTED
 
 

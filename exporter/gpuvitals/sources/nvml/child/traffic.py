@@ -5,8 +5,8 @@ from typing import Any
 import pynvml
 
 from gpuvitals.model.readings import NVLINK_RATE
-from gpuvitals.sources.nvml.child.calls import Refusal, call
-from gpuvitals.sources.nvml.child.table import field_value
+from gpuvitals.sources.nvml.child.calls import LASTING, Refusal, call
+from gpuvitals.sources.nvml.child.table import SENTINELS, field_value
 
 _DIRECTIONS = ("tx", "rx")
 _FIELDS = (pynvml.NVML_FI_DEV_PCIE_COUNT_TX_BYTES, pynvml.NVML_FI_DEV_PCIE_COUNT_RX_BYTES)
@@ -41,8 +41,9 @@ class PcieBytes:
         self.values = {}
         answers = call("nvmlDeviceGetFieldValues", self._handle, _FIELDS)
         counts = [answers] if type(answers) is Refusal else [field_value(a) for a in answers]
-        if any(type(count) is Refusal for count in counts):
-            self.counting = bool(self._counts)  # a card that never had them is not asked again
+        if any(type(count) is Refusal or count in SENTINELS for count in counts):
+            # A card that never had them is not asked again.
+            self.counting = bool(self._counts) or LASTING.isdisjoint(counts)
             return
         for direction, count in zip(_DIRECTIONS, counts, strict=True):
             self._add(direction, (count - self._counts.get(direction, count)) % _WRAP)

@@ -9,7 +9,7 @@ from typing import Any
 import pynvml
 
 from gpuvitals.model.nvml import XidReport
-from gpuvitals.sources.nvml.child.calls import Refusal, attempt
+from gpuvitals.sources.nvml.child.calls import Refusal, attempt, functions
 
 _WAIT_MS = 60_000
 _NO_INSTANCE = 0xFFFFFFFF
@@ -25,11 +25,12 @@ class XidWatch:
     def __init__(self, send: Callable[[XidReport], None]) -> None:
         self._send = send
         self._set = attempt("nvmlEventSetCreate")
+        self._waits = functions("nvmlEventSetWait_v2")
         self._cards: dict[int | None, str] = {}
         self._thread = threading.Thread(target=self._wait, daemon=True)
 
     def add(self, handle: Any, uuid: str) -> None:
-        if type(self._set) is Refusal:
+        if type(self._set) is Refusal or not self._waits:
             return
         self._cards[_address(handle)] = uuid
         kind = pynvml.nvmlEventTypeXidCriticalError
@@ -38,11 +39,13 @@ class XidWatch:
             self._thread.start()
 
     def _wait(self) -> None:
+        _, wait = self._waits[0]
         while True:
-            event = attempt("nvmlEventSetWait_v2", self._set, _WAIT_MS)
-            if type(event) is Refusal:
-                if event != pynvml.NVML_ERROR_TIMEOUT:
-                    time.sleep(1)  # a lost card makes every wait fail at once
+            # The older form knows no MIG, and leaves the instance as it is.
+            event = pynvml.c_nvmlEventData_t(gpuInstanceId=_NO_INSTANCE)
+            if status := wait(self._set, ctypes.byref(event), ctypes.c_uint(_WAIT_MS)):
+                # A wait may time out early, and a lost card makes every one fail at once.
+                time.sleep(0.05 if status == pynvml.NVML_ERROR_TIMEOUT else 1)
             elif event.eventType == pynvml.nvmlEventTypeXidCriticalError:
                 instance = event.gpuInstanceId
                 self._send(
