@@ -27,6 +27,7 @@ def test_two_sources_give_one_event_and_two_faults_give_two(server):
         server.xid(3, 31, 10)
         server.xid(3, 31, 10)
         server.xid(5, 31, 11)
+        server.nvml_xid(5, 999)  # as NVML reports a logged code that it does not know
         server.log("NVRM: Xid (PCI:0000:fe:00): 999, who knows")
         scrape = settled(daemon, server)
     labels = {"xid": 31, "cause": "app", "action": "restart_app"}
