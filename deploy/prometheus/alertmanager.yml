@@ -44,18 +44,20 @@ inhibit_rules:
     equal: [job, instance]
 
   # A card's verdict speaks for its symptoms. The other cards can still raise their own.
-  - source_matchers: ['alertname=~"GpuNeedsInspection|GpuNeedsReset"']
+  # A card with no UUID yet would be `equal` to every alert about the whole machine.
+  - source_matchers: ['alertname=~"GpuNeedsInspection|GpuNeedsReset"', 'uuid!=""']
     target_matchers: ['alertname=~"Gpu.*"', 'alertname!~"GpuNeeds.*"']
     equal: [job, instance, uuid]
-  - source_matchers: ['alertname="GpuLost"']
+  - source_matchers: ['alertname="GpuLost"', 'uuid!=""']
     target_matchers: ['alertname=~"Gpu.*"', 'severity!="critical"']
     equal: [job, instance, uuid]
 
-  # A broken card can take the driver down with it.
-  - source_matchers: ['alertname=~"GpuNeedsInspection|GpuNeedsReset|GpuLost|GpuXidCritical"']
-    target_matchers: ['alertname=~"GpuNvmlDown|GpuNvmlHangs"']
+  # A broken card can take the driver down with it. A verdict can stand for weeks and must not hide
+  # a later outage, so the rules themselves leave out the one that came with it.
+  - source_matchers: ['alertname=~"GpuLost|GpuXidCritical"']
+    target_matchers: ['alertname="GpuNvmlDown"']
     equal: [job, instance]
-  - source_matchers: ['alertname="GpuNvmlDown"']
+  - source_matchers: ['alertname=~"GpuNeedsInspection|GpuNeedsReset|GpuLost|GpuXidCritical|GpuNvmlDown"']
     target_matchers: ['alertname="GpuNvmlHangs"']
     equal: [job, instance]
 

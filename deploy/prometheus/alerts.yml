@@ -1,7 +1,8 @@
 # Alerts and recording rules for gpuvitals. docs/alerts.md explains them, and tests/ tests them.
 #
-# An alert reads only what is recorded above it in its own group, so none lags by an evaluation.
-# A rule's cost is the number of series that it selects: benchmarks/fleet.py measures it.
+# An alert fires on what is recorded above it in its own group, so none lags by an evaluation.
+# A rule's cost is the number of series that each of its steps handles, so it compares before it
+# joins, and what several rules need is recorded once. benchmarks/fleet.py measures it.
 # Conditions look back over a range where one failed scrape would otherwise end an alert.
 groups:
   - name: gpuvitals-faults
@@ -67,7 +68,9 @@ groups:
           runbook_url: docs/runbook.md#gpuneedsreset
 
       - alert: GpuLost
-        expr: last_over_time(gpuvitals_gpu_up[2m]) == 0 unless on (job, instance) gpuvitals_nvml_state{state="paused"} == 1
+        expr: |
+          last_over_time(gpuvitals_gpu_up[2m]) == 0
+          unless on (job, instance) last_over_time(gpuvitals_nvml_state{state="paused"}[2m]) == 1
         for: 1m
         labels:
           severity: critical
@@ -164,10 +167,31 @@ groups:
           unless on (job, instance) last_over_time(instance_name:gpuvitals_cards:count[6h])
           unless on (job, instance) last_over_time(gpuvitals_check_failed{check="gpu_present"}[5m]) == 0
 
+      # A card that fails can take the driver with it, and its verdict has paged for both. That holds
+      # for an outage which begins while the verdict is new, not for one while it awaits repair.
+      - record: instance:gpuvitals_fallout:info
+        expr: |
+          group by (job, instance) (
+            uuid_action:gpuvitals_verdict:timestamp unless uuid_action:gpuvitals_verdict:timestamp offset 15m
+            or (
+              uuid_action:gpuvitals_verdict:timestamp
+              and on (job, instance) last_over_time(instance:gpuvitals_fallout:info[70s])
+              unless on (job, instance) gpuvitals_nvml_up == 1
+            )
+          )
+          unless on (job, instance) gpuvitals_nvml_state{state=~"no_library|no_driver|no_permission"} == 1
+
+      # A card that is left to sleep also reads as paused, but with no end, and hides no mismatch.
       - alert: GpuDriverMismatch
         expr: |
           last_over_time(gpuvitals_driver_mismatch[5m]) == 1
-          unless on (job, instance) gpuvitals_paused_until_timestamp_seconds
+          unless on (job, instance) (
+            last_over_time(gpuvitals_nvml_state{state="paused"}[5m]) == 1
+            unless on (job, instance) (
+              last_over_time(gpuvitals_gpu_asleep[5m])
+              unless on (job, instance) last_over_time(gpuvitals_paused_until_timestamp_seconds[5m])
+            )
+          )
         labels:
           severity: critical
         annotations:
@@ -185,6 +209,7 @@ groups:
             last_over_time(gpuvitals_nvml_state{state="paused"}[5m]) == 1
             or last_over_time(gpuvitals_driver_mismatch[5m]) == 1
             or instance:gpuvitals_cardless:info
+            or instance:gpuvitals_fallout:info
           )
         for: 90s
         labels:
@@ -292,7 +317,7 @@ groups:
       - alert: GpuThermalThrottling
         # Some laptops report a thermal limit whenever they idle.
         expr: |
-          max without (reason) (avg_over_time(gpuvitals_throttle_active{reason=~"sw_thermal|hw_thermal"}[5m])) > 0.25
+          max without (reason) (avg_over_time(gpuvitals_throttle_active{reason=~"sw_thermal|hw_thermal"}[5m]) > 0.25)
           unless ignoring (reason) avg_over_time(gpuvitals_throttle_active{reason="idle"}[5m]) > 0.75
         for: 10m
         labels:
@@ -333,10 +358,9 @@ groups:
             max_over_time(gpuvitals_pcie_link_generation[5m]) < last_over_time(gpuvitals_pcie_link_generation_max[2m])
             or max_over_time(gpuvitals_pcie_link_width[5m]) < last_over_time(gpuvitals_pcie_link_width_max[2m])
           )
-          and (
-            avg_over_time(gpuvitals_utilization_ratio[5m])
-            or max without (mig_instance) (avg_over_time(gpuvitals_mig_engine_active_ratio[5m]))
-          ) > 0.5
+          and on (job, instance, uuid) (
+            avg_over_time(gpuvitals_mig_engine_active_ratio[5m]) > 0.5 or avg_over_time(gpuvitals_utilization_ratio[5m]) > 0.5
+          )
         for: 15m
         labels:
           severity: warning
@@ -349,10 +373,37 @@ groups:
   # so that a job on eight cards is one alert, and names the cards in its summary.
   - name: gpuvitals-tasks
     rules:
+      - record: task:gpuvitals_phase:leak
+        expr: group without (phase) (gpuvitals_task_phase{phase="leak"} == 1)
+
+      - record: task:gpuvitals_fits:no
+        expr: group without () (gpuvitals_task_fits == 0)
+
+      # Memory in use on cards and MIG instances that have done no work for five minutes.
+      - record: uuid:gpuvitals_idle_memory:bytes
+        expr: |
+          gpuvitals_memory_used_bytes > 2^30 and (
+            max_over_time(gpuvitals_utilization_ratio[5m]) < 0.02
+            unless gpuvitals_encoder_utilization_ratio > 0
+            unless gpuvitals_decoder_utilization_ratio > 0
+          )
+          or gpuvitals_mig_memory_used_bytes > 2^30 and max_over_time(gpuvitals_mig_engine_active_ratio[5m]) < 0.02
+
+      - record: task:gpuvitals_idle_memory:bytes
+        expr: gpuvitals_task_memory_bytes and on (job, instance, uuid, mig_instance) uuid:gpuvitals_idle_memory:bytes
+
+      # The owners of those tasks. A task whose owner a site has dropped still alerts.
+      - record: task:gpuvitals_watched:info
+        expr: |
+          gpuvitals_task_info and on (job, instance, uuid, mig_instance, kind, task) (
+            task:gpuvitals_phase:leak or task:gpuvitals_fits:no or task:gpuvitals_idle_memory:bytes > 2^30
+          )
+          or on (job, instance, uuid, mig_instance, kind, task) (task:gpuvitals_phase:leak or task:gpuvitals_fits:no)
+
       - record: task:gpuvitals_leaking:info
         expr: |
-          gpuvitals_task_info
-          and on (job, instance, uuid, mig_instance, kind, task) gpuvitals_task_phase{phase="leak"} == 1
+          task:gpuvitals_watched:info
+          and on (job, instance, uuid, mig_instance, kind, task) task:gpuvitals_phase:leak
           unless on (job, instance, kind, task) gpuvitals_task_desktop
 
       - alert: GpuTaskLeak
@@ -379,7 +430,7 @@ groups:
             and on (job, instance, uuid, mig_instance) uuid:gpuvitals_memory_exhaustion:seconds < 1800
           ) or (
             (uuid:gpuvitals_memory_exhaustion:seconds < bool 1800) == 1
-            unless on (job, instance, uuid) gpuvitals_task_phase{phase="leak"} == 1
+            unless on (job, instance, uuid) task:gpuvitals_phase:leak
           )
 
       - alert: GpuMemoryRunningOut
@@ -395,7 +446,7 @@ groups:
           runbook_url: docs/runbook.md#gpumemoryrunningout
 
       - record: task:gpuvitals_unfit:info
-        expr: gpuvitals_task_info and on (job, instance, uuid, mig_instance, kind, task) gpuvitals_task_fits == 0
+        expr: task:gpuvitals_watched:info and on (job, instance, uuid, mig_instance, kind, task) task:gpuvitals_fits:no
 
       - alert: GpuTaskWillNotFit
         expr: group without (gpu, uuid, mig_instance) (last_over_time(task:gpuvitals_unfit:info[2m]))
@@ -431,32 +482,28 @@ groups:
           description: Run fewer at once, or give the app a larger card. `gpuvitals tasks` says what it needs.
           runbook_url: docs/runbook.md#gpurepeatedoom
 
-      # Memory in use on cards and MIG instances that have done no work for five minutes.
-      - record: uuid:gpuvitals_idle_memory:bytes
-        expr: |
-          (gpuvitals_memory_used_bytes or gpuvitals_mig_memory_used_bytes) > 2^30
-          and (
-            max_over_time(gpuvitals_utilization_ratio[5m]) or max_over_time(gpuvitals_mig_engine_active_ratio[5m])
-          ) < 0.02
-          unless gpuvitals_encoder_utilization_ratio > 0
-          unless gpuvitals_decoder_utilization_ratio > 0
-
+      # The second half is memory that no visible task holds. It keeps the card's labels.
       - record: task:gpuvitals_idle_holder:info
         expr: |
           (
-            gpuvitals_task_info
-            and on (job, instance, uuid, mig_instance) uuid:gpuvitals_idle_memory:bytes
-            and on (job, instance, uuid, mig_instance, kind, task) gpuvitals_task_memory_bytes > 2^30
+            task:gpuvitals_watched:info
+            and on (job, instance, uuid, mig_instance, kind, task) task:gpuvitals_idle_memory:bytes > 2^30
             unless on (job, instance, kind, task) gpuvitals_task_desktop
           ) or (
-            (gpuvitals_memory_unattributed_bytes > bool 2^30) == 1
-            and uuid:gpuvitals_idle_memory:bytes
-            unless on (job, instance, uuid) gpuvitals_task_memory_bytes
+            uuid:gpuvitals_idle_memory:bytes > bool 0
+            unless on (job, instance, uuid, mig_instance) task:gpuvitals_idle_memory:bytes
           )
 
+      # Since when, kept by reading its own past. With `for: 2h`, every card that idles for minutes
+      # would be a pending alert, whose summary Prometheus writes anew at each evaluation.
+      - record: task:gpuvitals_idle_since:timestamp
+        expr: |
+          task:gpuvitals_idle_since:timestamp
+          and ignoring (gpu, uuid, mig_instance) last_over_time(task:gpuvitals_idle_holder:info[3m])
+          or group without (gpu, uuid, mig_instance) (task:gpuvitals_idle_holder:info) * time()
+
       - alert: GpuIdleMemoryHeld
-        expr: group without (gpu, uuid, mig_instance) (last_over_time(task:gpuvitals_idle_holder:info[3m]))
-        for: 2h
+        expr: time() - task:gpuvitals_idle_since:timestamp >= 7200
         labels:
           severity: info
         annotations:
@@ -484,9 +531,9 @@ groups:
         expr: sum by (job, name) (instance_name:gpuvitals_cards:count)
       - record: job:gpuvitals_busy_cards:count
         expr: |
-          sum by (job) (
-            (gpuvitals_utilization_ratio or max without (mig_instance) (gpuvitals_mig_engine_active_ratio)) >= bool 0.02
-          )
+          count by (job) (
+            max without (mig_instance) (gpuvitals_mig_engine_active_ratio) >= 0.02 or gpuvitals_utilization_ratio >= 0.02
+          ) or job:gpuvitals_memory_used_bytes:sum * 0
       - record: job:gpuvitals_free_cards:count
         expr: |
           count by (job) (

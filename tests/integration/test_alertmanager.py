@@ -32,6 +32,14 @@ STORIES = {
         [("GpuNeedsInspection", A), ("GpuLost", B), ("GpuSwitchFatal", {}), ("GpuTaskLeak", TASK)],
         [("GpuThermalThrottling", B)],
     ),
+    "nor a later outage of the driver": (
+        [("GpuNeedsInspection", A), ("GpuNeedsReset", B), ("GpuNvmlDown", {})],
+        [("GpuNvmlHangs", {})],
+    ),
+    "a card with no UUID hides nothing of the machine's": (
+        [("GpuNeedsInspection", {}), ("GpuDriverMismatch", {}), ("GpuExporterDown", {})],
+        [],
+    ),
     "a reboot mends neither": (
         [("GpuNeedsReboot", {}), ("GpuNeedsInspection", A), ("GpuRebootWillBreakDriver", {})],
         [],

@@ -40,6 +40,81 @@ tests:
       - {alertname: GpuDriverMismatch, eval_time: 8m}
       - {alertname: GpuNvmlDown, eval_time: 8m}
 
+  - name: "near miss: a machine is upgraded during a pause, and goes down for its reboot"
+    interval: 1m
+    input_series:
+      - series: gpuvitals_driver_mismatch{job="gpus",instance="n1"}
+        values: 0 1 1 stale _x3 0
+      - series: gpuvitals_nvml_state{job="gpus",instance="n1",state="paused"}
+        values: 1 1 1 stale _x3 0
+    alert_rule_test:
+      - {alertname: GpuDriverMismatch, eval_time: 3m}
+      - {alertname: GpuDriverMismatch, eval_time: 6m}
+
+  - name: a sleeping card hides no mismatch, until a pause is asked for
+    interval: 1m
+    input_series:
+      - series: gpuvitals_driver_mismatch{job="gpus",instance="n1"}
+        values: 1x4
+      - series: gpuvitals_nvml_state{job="gpus",instance="n1",state="paused"}
+        values: 1x4
+      - series: gpuvitals_gpu_asleep{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+        values: 1x4
+      - series: gpuvitals_paused_until_timestamp_seconds{job="gpus",instance="n1"}
+        values: _x3 900 900
+    alert_rule_test:
+      - alertname: GpuDriverMismatch
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, instance: n1}
+            exp_annotations:
+              summary: 'New GPU programs fail on n1: module and libraries differ'
+              description: Running tasks go on. Let them finish, then reboot. `gpuvitals doctor` gives the fix for this machine.
+              runbook_url: docs/runbook.md#gpudrivermismatch
+      - {alertname: GpuDriverMismatch, eval_time: 4m}
+
+  - name: a hang that comes with a verdict is no second page, and a later one is
+    interval: 1m
+    input_series:
+      - series: gpuvitals_gpu_action{job="gpus",instance="n1",gpu="0",uuid="GPU-0",action="reset_gpu"}
+        values: 0 1x40
+      - series: gpuvitals_nvml_up{job="gpus",instance="n1"}
+        values: 1 1 0x22 1x4 0x9
+      - series: gpuvitals_nvml_state{job="gpus",instance="n1",state="hung"}
+        values: 0 0 1x22 0x4 1x9
+    alert_rule_test:
+      - {alertname: GpuNvmlDown, eval_time: 5m}
+      - {alertname: GpuNvmlDown, eval_time: 24m}
+      - alertname: GpuNvmlDown
+        eval_time: 33m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, instance: n1}
+            exp_annotations:
+              summary: 'The driver on n1 does not answer: hung'
+              description: Run `gpuvitals doctor` there. A driver that stays hung needs a reboot.
+              runbook_url: docs/runbook.md#gpunvmldown
+
+  - name: a verdict does not explain a driver that is missing after a reboot
+    interval: 1m
+    input_series:
+      - series: gpuvitals_gpu_info{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+        values: 1x9
+      - series: gpuvitals_gpu_action{job="gpus",instance="n1",gpu="0",uuid="GPU-0",action="inspect_hardware"}
+        values: 1x9
+      - series: gpuvitals_nvml_up{job="gpus",instance="n1"}
+        values: 1 1 0x7
+      - series: gpuvitals_nvml_state{job="gpus",instance="n1",state="no_driver"}
+        values: 0 0 1x7
+    alert_rule_test:
+      - alertname: GpuNvmlDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, instance: n1}
+            exp_annotations:
+              summary: 'The driver on n1 does not answer: no_driver'
+              description: Run `gpuvitals doctor` there. A driver that stays hung needs a reboot.
+              runbook_url: docs/runbook.md#gpunvmldown
+
   - name: NVML hangs, and recovers
     interval: 1m
     input_series:

@@ -212,6 +212,31 @@ tests:
               runbook_url: docs/runbook.md#gpuidlememoryheld
       - {alertname: GpuIdleMemoryHeld, eval_time: 135m}
 
+  - name: "near miss: a card idles for 90 minutes twice, with work between"
+    interval: 1m
+    input_series:
+      - series: gpuvitals_memory_used_bytes{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+        values: 2e10x182
+      - series: gpuvitals_utilization_ratio{job="gpus",instance="n1",gpu="0",uuid="GPU-0"}
+        values: 0x90 1 0x90
+    alert_rule_test:
+      - {alertname: GpuIdleMemoryHeld, eval_time: 3h}
+
+  - name: a leak alerts although its task's owner has been dropped
+    interval: 1m
+    input_series:
+      - series: gpuvitals_task_phase{job="gpus",instance="n1",gpu="0",uuid="GPU-0",kind="slurm",app="a",task="7",phase="leak"}
+        values: 1x6
+    alert_rule_test:
+      - alertname: GpuTaskLeak
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpus, instance: n1, kind: slurm, app: a, task: '7'}
+            exp_annotations:
+              summary: Task 7 on n1 leaks memory on GPU 0
+              description: Tell its owner, and restart it from a checkpoint before the card is full.
+              runbook_url: docs/runbook.md#gputaskleak
+
   - name: hidden processes hold an idle card
     interval: 1m
     input_series:
