@@ -31,6 +31,7 @@ CARDS = 8
 INTERVAL = 15
 FAULTY_EVERY = 50  # machines
 ROUNDS = 5
+REPEATS = 3  # of each panel
 MOST_SERIES, MOST_RULE_SECONDS, MOST_PANEL_SECONDS = 120, 5, 2
 
 
@@ -126,7 +127,7 @@ def rule_seconds(server: Prometheus) -> list[dict[str, float]]:
     return rounds
 
 
-def panel_seconds(server: Prometheus, name: str, repeats: int) -> dict[str, float]:
+def panel_seconds(server: Prometheus, name: str) -> dict[str, float]:
     """Each panel's queries, one after another, over six hours with everything chosen."""
     board = dashboards()[name]
     view = View(server, board, 6 * 3600, 30, {"instance": "node0000"} if name == "machine" else {})
@@ -137,7 +138,7 @@ def panel_seconds(server: Prometheus, name: str, repeats: int) -> dict[str, floa
             view.run(target)
         return time.perf_counter() - started
 
-    return {p["title"]: statistics.median(once(p) for _ in range(repeats)) for p in panels(board)}
+    return {p["title"]: statistics.median(once(p) for _ in range(REPEATS)) for p in panels(board)}
 
 
 def judged(title: str, value: float, most: float, detail: str) -> bool:
@@ -155,9 +156,7 @@ def measure(server: Prometheus, machines: int) -> bool:
     cores = process.cpu_percent() / 100
     totals = [sum(each.values()) for each in rounds]
     rules = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
-    boards = {
-        name: panel_seconds(server, name, 3 if name == "fleet" else 1) for name in dashboards()
-    }
+    boards = {name: panel_seconds(server, name) for name in dashboards()}
     worst = {name: max(times, key=times.__getitem__) for name, times in boards.items()}
     scraped = number(server, "sum(scrape_samples_scraped)")
     stored = server.api("status/tsdb")["headStats"]["numSeries"]

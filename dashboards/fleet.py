@@ -142,7 +142,7 @@ def _capacity() -> Section:
 
 def _waste() -> Section:
     held = (
-        f"gpuvitals_task_memory_bytes{{{JOB}}} * {ON} "
+        f"task:gpuvitals_idle_memory:bytes{{{JOB}}} * {ON} "
         f"group_right () task:gpuvitals_idle_holder:info{{{JOB}}}"
     )
     return "Waste", [

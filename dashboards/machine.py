@@ -29,6 +29,10 @@ class _XidAnnotations(AnnotationQuery):
         # An Xid that matches no known card has no `gpu`, and shows while all cards are chosen.
         expression = f"{_of('xid_last_timestamp_seconds')} * 1000"
         return super().build().to_json() | {
+            # Grafana's legacy annotation runner, which Prometheus goes through, reads these two
+            # and shows nothing without them. The target is the schema's own form.
+            "expr": expression,
+            "step": "15s",
             "target": {"refId": "Anno", "expr": expression, "interval": "15s"},
             "useValueForTime": True,
             "titleFormat": "Xid {{xid}} on GPU {{gpu}}",

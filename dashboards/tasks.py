@@ -34,7 +34,7 @@ def _with_owner(matchers: str, owners: str = "") -> str:
 def _phase(matchers: str) -> Column:
     phase = " or ".join(
         f'gpuvitals_task_phase{{{matchers}, phase="{name}"}} * {rank}'
-        for rank, name in enumerate(("steady", "ramp", "leak"))
+        for rank, name in enumerate(("ramp", "leak"), 1)
     )
     words = {"0": ("steady", "green"), "1": ("ramp", "blue"), "2": ("leak", "red")}
     return Column("Phase", phase, words=words)
@@ -66,7 +66,7 @@ def _curves() -> Section:
     owners = over_range(_info(f"{TASKS}, {OWNERS}"))
     largest = f"topk({CURVES}, {over_range(memory)} and {ON} {owners})"
     capacity = " or ".join(
-        f"gpuvitals_{prefix}memory_total_bytes{{{MACHINES}}}" for prefix in ("", "mig_")
+        over_range(f"gpuvitals_{prefix}memory_total_bytes{{{MACHINES}}}") for prefix in ("", "mig_")
     )
     return "Memory of each task", [
         graph(
@@ -77,7 +77,9 @@ def _curves() -> Section:
             {"{{task}} on {{instance}} GPU {{gpu}}": f"{memory} and {ON} {largest}"},
             limits={"capacity": f"max(({capacity}) and {POOL} {largest})"},
             width=24,
-        ).height(11),
+        )
+        .height(11)
+        .max_data_points(360),
         running(TASKS, OWNERS),
     ]
 
@@ -115,9 +117,10 @@ def _fits() -> Section:
 
 def _leaks() -> Section:
     growth = _owned("task_memory_growth_bytes_per_second")
-    leaking = f'gpuvitals_task_phase{{{TASKS}, phase="leak"}} == 1'
+    leaking = f"task:gpuvitals_phase:leak{{{TASKS}}}"
+    others = f"gpuvitals_task_memory_bytes{{{TASKS}}} * 0 - 1"
     forecast = f"uuid:gpuvitals_memory_exhaustion:seconds{{{MACHINES}}}"
-    full = f"{forecast} * {POOL} group_right () ({leaking}) or {ON} {growth} * 0 - 1"
+    full = f"{forecast} * {POOL} group_right () {leaking} or {ON} {others}"
     return "Leaks", [
         table(
             "Fastest growing tasks",

@@ -53,6 +53,11 @@ def test_panels_are_described_and_do_not_overlap(name):
     assert not any(one & other for one, other in combinations(cells, 2))
 
 
+def test_an_annotations_query_is_where_each_of_grafanas_runners_looks():
+    (note,) = BOARDS["machine"]["annotations"]["list"]
+    assert (note["expr"], note["step"]) == (note["target"]["expr"], note["target"]["interval"])
+
+
 def test_links_lead_from_fleet_to_machine_to_task_and_set_variables_that_exist():
     by_uid = {board["uid"]: name for name, board in BOARDS.items()}
     hops = set()
@@ -73,7 +78,7 @@ def queries(board):
         for target in panel["targets"]:
             found[f"{panel['title']} {target['refId']}"] = lambda view, t=target: view.run(t)
     for note in board["annotations"].get("list", ()):
-        found[f"annotation {note['name']}"] = lambda view, t=note["target"]: view.run(t)
+        found[f"annotation {note['name']}"] = lambda view, n=note: view.run(n)
     for variable in board["templating"]["list"]:
         if variable["type"] == "query":
             found[f"variable {variable['name']}"] = lambda view, v=variable: view.options(v)
@@ -127,7 +132,8 @@ def staged(tmp_path_factory):
         )
         config = scraping(f"127.0.0.1:{site.port}")
         with prometheus(tmp_path_factory.mktemp("staged"), config) as server:
-            wait_for(lambda: server.query("uuid:gpuvitals_memory_exhaustion:seconds"))
+            for rule in "uuid:gpuvitals_memory_exhaustion:seconds", "task:gpuvitals_phase:leak":
+                wait_for(lambda rule=rule: server.query(rule))
             yield server
 
 
