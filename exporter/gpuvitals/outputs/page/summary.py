@@ -48,8 +48,13 @@ def _driver(snapshot: Snapshot) -> Iterator[Concern]:
     if state in _NVML_TROUBLE:
         advice = "`gpuvitals doctor` looks for the cause. Readings return by themselves."
         yield Concern("bad", _NVML_TROUBLE[state], f"{sentence(snapshot.nvml_detail)} {advice}")
+    # These checks would repeat what the lines above them say, with another remedy.
+    told = {
+        "driver_mismatch": mismatch,
+        "kernel_log": any(card.verdict.action != "none" for card in snapshot.cards),
+    }
     for finding in snapshot.findings:
-        if finding.status == "fail" and not (mismatch and finding.check == "driver_mismatch"):
+        if finding.status == "fail" and not told.get(finding.check):
             text = f"{sentence(finding.detail)} The fix is under Checks."
             yield Concern("bad", f"The check {finding.check} fails", text)
     if snapshot.unhealthy:
@@ -71,7 +76,9 @@ def _tasks(snapshot: Snapshot) -> Iterator[Concern]:
 def _calm(snapshot: Snapshot) -> Concern:
     """The headline when nothing is known to be wrong. Only cards that are read are called well."""
     if snapshot.nvml_state == "paused":
-        left = max((snapshot.paused_until or 0) - snapshot.taken.wall, 0)
+        if snapshot.paused_until is None:
+            return Concern("note", "Resting", "An idle card is left alone so that it can sleep.")
+        left = max(snapshot.paused_until - snapshot.taken.wall, 0)
         text = f"gpuvitals has let go of the driver, and reads the cards again in {duration(left)}."
         return Concern("note", "Paused", text)
     if snapshot.nvml_state != "ok" or not snapshot.cards:
