@@ -44,8 +44,9 @@ def record_scrapes(folder: Path) -> tuple[bytes, bytes]:
         with machine.changing(index) as card:
             card.utilization = 90 if index else 0
     with watching(machine) as daemon:
-        # GPM figures need two readings, and are the last to appear.
-        healthy = daemon.wait(lambda s: len(s.all("sm_active_ratio")) == CARDS, 60)
+        # These are the last to appear, in any order on a busy machine.
+        late = "sm_active_ratio", "task_phase", "check_failed"
+        healthy = daemon.wait(lambda s: all(len(s.all(name)) >= CARDS for name in late), 60)
         machine.xid(1, 31, 1001)
         machine.xid(2, 48, 1002)
         faulty = daemon.wait(lambda s: len(s.all("xid_errors_total")) == 2)
