@@ -125,10 +125,10 @@ def test_a_command_keeps_its_flags_and_its_output(machine):
     assert done.returncode == 0
 
 
-def test_without_a_driver_the_command_is_not_run(machine, tmp_path):
+def test_without_a_driver_the_command_still_runs_after_a_warning(machine):
     machine.unload_module()
-    done = gpuvitals(*profile_command(machine, "--", "touch", tmp_path / "ran"))
-    assert (done.returncode, (tmp_path / "ran").exists()) == (2, False)
+    done = gpuvitals(*profile_command(machine, "--json", "--", "sh", "-c", "exit 7"))
+    assert (done.returncode, json.loads(done.stdout)["curves"]) == (7, [])
     assert "no card can be read" in done.stderr
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,9 @@ def command(
         recordings, notes = _from_log(log)
     else:
         child = child_command(simulation) if simulation else None
-        outcome = record(arguments, child, nvml_timeout, keep_stdout=as_json)
+        outcome = record(
+            arguments, child, nvml_timeout, keep_stdout=as_json, warn=partial(click.echo, err=True)
+        )
         recordings, notes, status = outcome.recordings, outcome.notes, outcome.status
         document = {"exit_status": status}
     found = [(each, profile(each, whole_card=log is not None)) for each in recordings]

@@ -5,7 +5,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -199,14 +199,21 @@ def _run(arguments: Sequence[str], recorder: _Recorder, keep_stdout: bool) -> in
 
 
 def record(
-    arguments: Sequence[str], child: Sequence[str] | None, timeout: float, keep_stdout: bool
+    arguments: Sequence[str],
+    child: Sequence[str] | None,
+    timeout: float,
+    keep_stdout: bool,
+    warn: Callable[[str], None],
 ) -> Outcome:
     """Run a command to its end. With `keep_stdout`, its output goes to standard error."""
     with closing(Link(Orders(), child)) as link:
         recorder, deadline = _Recorder(link), time.monotonic() + timeout
         while not (recorder.ready or recorder.failure or time.monotonic() > deadline):
             recorder.listen()
-        if recorder.failure or not recorder.cards:
-            cause = recorder.failure or "the driver does not answer"
-            raise UserError(f"the command was not run, as no card can be read: {cause}")
-        return recorder.outcome(_run(arguments, recorder, keep_stdout), timeout)
+        if recorder.cards and not recorder.failure:
+            return recorder.outcome(_run(arguments, recorder, keep_stdout), timeout)
+        # A job must not be lost for want of its curve. Said at once, so that it can be stopped.
+        cause = recorder.failure or "the driver does not answer"
+        note = f"The command runs unmeasured, as no card can be read: {cause}."
+        warn(note)
+        return Outcome(_run(arguments, recorder, keep_stdout), notes=[note])
