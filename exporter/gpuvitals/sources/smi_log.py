@@ -18,6 +18,7 @@ MOST_CARDS = 256
 _IDENTIFIERS = ("index", "uuid", "bus", "serial")
 _INDEX = re.compile(r"([0-9]{1,5})(?:[.,]0+)?")
 _HOUR = 3600
+_SAMPLES_KEPT = 10_000
 
 
 @dataclass(slots=True)
@@ -31,6 +32,9 @@ class _Card:
     days: "array[int]" = field(default_factory=lambda: array("i"))
     wraps: int = 0
     coarse: bool = False
+
+
+_Sample = tuple[_Card, int, int | None]  # used, capacity
 
 
 def _known(row: Row, column: str) -> str:
@@ -49,6 +53,7 @@ class _Log:
         self.skipped: list[int] = []
         self.unreadable = False
         self._by_name: dict[str, list[_Card]] = {}
+        self._samples: dict[object, _Sample | None] = {}
         self._width = 0  # of the last row
         self._with_unit = False
 
@@ -104,21 +109,40 @@ class _Log:
                 "so the columns cannot be told apart"
             )
         self._width, self._with_unit = len(row.cells), row.cells[-1].endswith("iB")
-        card, used = self._card(row), _memory(row, "used")
-        if card is None or used is None:
+        if (sample := self._known_sample(row)) is None:
             return
+        card, used, capacity = sample
         recording = card.recording
         recording.times.append(time.seconds)
         recording.levels.append(used)
         card.lines.append(row.number)
         card.days.append(self.days.setdefault(time.day, len(self.days)))
         card.wraps, card.coarse = time.wraps, time.coarse
-        if (free := _memory(row, "free")) is not None:
-            recording.capacity_bytes = used + free
-        elif total := _memory(row, "total"):
-            recording.capacity_bytes = total - (_memory(row, "reserved") or 0)
+        if capacity is not None:
+            recording.capacity_bytes = capacity
         if used > (recording.capacity_bytes or used) * 1.1:
             raise ValueError("memory.used is more than memory.total; is a unit wrong?")
+
+    def _known_sample(self, row: Row) -> _Sample | None:
+        """Most rows repeat an earlier one but for the time, and are not read again."""
+        header = row.header
+        if len(row.cells) < header.width:
+            return self._sample(row)
+        key = header.untimed, header.untimed(row.cells)
+        if key not in self._samples:
+            if len(self._samples) == _SAMPLES_KEPT:
+                self._samples.clear()
+            self._samples[key] = self._sample(row)
+        return self._samples[key]
+
+    def _sample(self, row: Row) -> _Sample | None:
+        card, used = self._card(row), _memory(row, "used")
+        if card is None or used is None:
+            return None
+        if (free := _memory(row, "free")) is not None:
+            return card, used, used + free
+        total = _memory(row, "total")
+        return card, used, total - (_memory(row, "reserved") or 0) if total else None
 
 
 def _gaps(card: _Card, days: Sequence[int]) -> list[float]:

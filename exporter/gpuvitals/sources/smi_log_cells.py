@@ -26,6 +26,7 @@ _CLOCK = re.compile(
     r" ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)?(?:([+-]\d\d):?(\d\d)?)?",
     re.IGNORECASE | re.ASCII,
 )
+_NATIVE = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:[0-5]\d\.\d{3}", re.ASCII)
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 
@@ -67,6 +68,18 @@ def amount(cell: str, unit: int) -> int | None:
 
 def stamp(cell: str) -> Stamp | None:
     """None if the cell is no time."""
+    # As nvidia-smi writes it, all but the seconds is as in the row before.
+    if _NATIVE.fullmatch(cell) and (minute := _minute(cell[:16])):
+        return Stamp(minute.day, minute.seconds + float(cell[17:]))
+    return _any_stamp(cell)
+
+
+@lru_cache(1)
+def _minute(text: str) -> Stamp | None:
+    return _any_stamp(text)
+
+
+def _any_stamp(cell: str) -> Stamp | None:
     found = _CLOCK.fullmatch(cell) if len(cell) < 64 else None
     if found is None:
         return _serial(cell)

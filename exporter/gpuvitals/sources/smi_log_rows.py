@@ -4,7 +4,8 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 from gpuvitals.model.text import MIB, size
@@ -55,6 +56,7 @@ class Header(NamedTuple):
     places: dict[str, int]
     units: dict[str, int]
     width: int
+    untimed: Callable[[list[str]], object]  # picks the cells that matter, but for the time
 
 
 class Row(NamedTuple):
@@ -76,7 +78,10 @@ def _split(line: str, separator: str) -> list[str]:
         cells = next(csv.reader([line.strip("\n")], delimiter=separator, skipinitialspace=True))
     else:
         cells = line.split(separator)
-    cells = [" ".join(cell.split()) for cell in cells]
+    if line.isascii() and "  " not in line and "\t" not in line:
+        cells = list(map(str.strip, cells))  # the same as below, in a third of the time
+    else:
+        cells = [" ".join(cell.split()) for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -100,7 +105,8 @@ def _header(line: str) -> Header | None:
                 unit = (heading[2] or "").replace(" ", "")
                 places[column], units[column] = place, UNITS.get(unit, MIB)
         if {"time", "used"} <= places.keys():
-            return Header(separator, places, units, len(cells))
+            untimed = itemgetter(*(place for name, place in places.items() if name != "time"))
+            return Header(separator, places, units, len(cells), untimed)
     return None
 
 

@@ -201,3 +201,12 @@ def test_a_damaged_log_is_read_or_refused(file, damage):
     else:
         assert all(list(each.times) == sorted(each.times) for each in recordings)
         assert any(profile(each, whole_card=True).samples for each in recordings)
+
+
+def test_like_rows_under_another_header_are_read_anew():
+    text = "".join(
+        f"timestamp, memory.used [{unit}]\n2025/01/31 17:{minute}:59.500, 3\n"
+        for minute, unit in (("05", "MiB"), ("06", "GiB"))
+    )
+    (recording,), _ = read_log(io.BufferedReader(io.BytesIO(text.encode())), "log")
+    assert (list(recording.times), list(recording.levels)) == ([0, 60], [3 << 20, 3 << 30])
