@@ -47,7 +47,7 @@ def test_on_a_3_gb_card_the_third_death_at_one_level_condemns_the_app(bench):
         assert (task.peak_bytes, task.lower_bound, task.suspected_oom) == (1963 * MIB, True, False)
         assert (bench.app().lower_bound, bench.app().tasks_fit) == (True, None)
     bench.run("third")
-    assert bench.task("third").suspected_oom
+    assert (bench.task("third").suspected_oom, bench.task("third").fits) == (True, False)
     assert (bench.app().suspected_ooms, bench.app().tasks_fit) == (1, 0)
     bench.restart()
     bench.sample()

@@ -180,7 +180,8 @@ class Tracker:
         suspected = pool.capacity is not None and ran_out(run, pool.capacity, need, series, at)
         series = series if cut_short or suspected else 0
         memo = replace(task.memo, series=series, held_bytes=run.held, room_bytes=run.room)
-        self._record(replace(task, suspected_oom=suspected, memo=memo), at)
+        fits = False if suspected and task.owner.kind in self._judged else task.fits
+        self._record(replace(task, suspected_oom=suspected, fits=fits, memo=memo), at)
 
     def _close_unseen(self, task: Task, now: Moment) -> None:
         task = replace(task, memo=replace(task.memo, series=0))
