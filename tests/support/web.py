@@ -71,7 +71,8 @@ def basic(user, password):
 
 
 def hashed(password, cost=4):
-    return bcrypt.hashpw(password.encode()[:72], bcrypt.gensalt(cost)).decode()
+    """With a fixed salt, since a hash can be part of a test's id."""
+    return bcrypt.hashpw(password.encode()[:72], b"$2b$%02d$" % cost + b"." * 22).decode()
 
 
 def configure(folder, **config):

@@ -117,3 +117,9 @@ def test_an_idle_server_does_not_wake():
             return not hung_up(kept.sock, 1100) and activity() == before != []
 
         assert any(sleeps_through_a_second() for _ in range(5))
+
+
+def test_a_large_answer_arrives_whole_on_a_connection_that_then_closes():
+    with serving() as site:
+        site.snapshot = snapshot(hostname="n" * 20_000_000)
+        assert get(site, "/api/v1/status", Connection="close").body.count(b"n" * 1000) == 20_000

@@ -115,16 +115,17 @@ class Loop:
         talk = self._talks.get(connection)
         if talk is None:
             return
+        finished = False
         try:
             self._await(connection, talk.throw(TimeoutError()) if late else next(talk))
             return
         except (StopIteration, EOFError):
-            pass
+            finished = True
         except OSError as error:
             log.debug("connection cut off", peer=connection.peer, error=repr(error))
         except Exception:
             log.exception("connection failed", peer=connection.peer)
-        self._drop(connection)
+        self._drop(connection, finished)
 
     def _await(self, connection: Connection, events: int) -> None:
         before = self._awaited.get(connection, ASLEEP)
@@ -135,9 +136,9 @@ class Loop:
                 self._selector.register(connection.descriptor, events, connection)
         self._awaited[connection] = events
 
-    def _drop(self, connection: Connection) -> None:
+    def _drop(self, connection: Connection, finished: bool = False) -> None:
         awaited = self._awaited.pop(connection, ASLEEP)
         if awaited != ASLEEP:
             self._selector.unregister(connection.descriptor)
         self._talks.pop(connection).close()
-        connection.close(discard_unsent=awaited == selectors.EVENT_WRITE)
+        connection.close(discard_unsent=awaited == selectors.EVENT_WRITE and not finished)

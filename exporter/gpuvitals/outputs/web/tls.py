@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gpuvitals.memfd import memory_file
 from gpuvitals.model.errors import UserError
 from gpuvitals.outputs.web.config import TlsConfig, read_bytes
 
@@ -67,7 +68,7 @@ def _pem(config: TlsConfig, name: str, folder: Path) -> str:
 @contextmanager
 def _in_memory(text: str) -> Iterator[str]:
     """A path for OpenSSL, which takes a key only from a file, that never touches a disk."""
-    with os.fdopen(os.memfd_create("pem"), "w") as file:
+    with os.fdopen(memory_file("pem"), "w") as file:
         file.write(text)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"
