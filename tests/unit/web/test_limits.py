@@ -1,6 +1,7 @@
 """Slow and idle clients. A limit that is not under test is an hour, so it cannot be what helps."""
 
 import select
+import socket
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -119,7 +120,10 @@ def test_an_idle_server_does_not_wake():
         assert any(sleeps_through_a_second() for _ in range(5))
 
 
-def test_a_large_answer_arrives_whole_on_a_connection_that_then_closes():
-    with serving() as site:
-        site.snapshot = snapshot(hostname="n" * 20_000_000)
-        assert get(site, "/api/v1/status", Connection="close").body.count(b"n" * 1000) == 20_000
+def test_a_slow_reader_gets_the_whole_of_a_large_answer_before_the_connection_closes():
+    with serving() as site, socket.socket() as slow:
+        site.snapshot = snapshot(hostname="n" * 1_000_000)
+        slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        slow.connect(("127.0.0.1", site.port))
+        slow.sendall(b"GET /api/v1/status HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        assert b"".join(iter(lambda: slow.recv(512), b"")).count(b"n" * 1000) == 1000
