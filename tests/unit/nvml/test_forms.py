@@ -129,3 +129,8 @@ def test_a_sum_over_links_is_absent_while_one_fails_and_leaves_out_an_unsupporte
 def test_a_survey_says_when_the_only_card_is_lost_after_it_was_opened(pc):
     found = surveyed(pc, {"nvmlDeviceGetPowerUsage": GPU_IS_LOST})
     assert (found.state, found.detail) == ("error", "NVML reaches none of its cards")
+
+
+def test_a_python_without_memfd_create_starts_a_child(pc, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert surveyed(pc).state == "ok"

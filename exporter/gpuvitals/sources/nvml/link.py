@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from gpuvitals.memfd import memory_file
 from gpuvitals.model.nvml import Orders, Report, XidReport
 from gpuvitals.model.text import clean
 from gpuvitals.sources.nvml.pulse import NO_CARD, Pulse
@@ -40,7 +41,7 @@ class Link:
         self._rest = b""
         self._kill_at: float | None = None
         self._heard = time.monotonic()
-        shared = os.memfd_create("gpuvitals-pulse")
+        shared = memory_file("gpuvitals-pulse")
         try:
             self._pulse = Pulse(shared)
             # Until it reaches NVML, a slow child shows a busy machine and not a hung driver.
