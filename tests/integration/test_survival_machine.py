@@ -2,14 +2,16 @@
 
 import sqlite3
 import subprocess
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 
+from gpuvitals.analysis.ledger import LOGGED_WITHIN
 from gpuvitals.model.text import GIB
 from tests.support.daemon import started, watching
-from tests.support.programs import need, unavailable
+from tests.support.programs import need, unavailable, wait_for
 from tests.support.survival import still_serves
 
 
@@ -143,11 +145,13 @@ def test_the_wall_clock_jumps(pc, tmp_path, step):
         began = daemon.json("/api/v1/status")["time"]
         pc.xid(0, 31, 10)
         daemon.wait_value("xid_errors_total", 1)
+        echoes_end = time.monotonic() + LOGGED_WITHIN
         (tmp_path / "draft").write_text(step)
         (tmp_path / "draft").replace(offset)
         still_serves(daemon, pc)
         now = daemon.json("/api/v1/status")["time"]
         assert abs(now - began) > 86400
+        wait_for(lambda: time.monotonic() > echoes_end)
         pc.nvml_xid(0, 31)
         pc.allocate(0, 10, GIB // 2)
         scrape = daemon.wait(
