@@ -7,7 +7,7 @@ from statistics import median
 from tests.support import curves
 from tests.support.curves import HEALTHY, LEAKS, LOOKALIKES, case_of, forecast_error, judge, samples
 
-FIRST_SEED = 1000  # the tests, and the choice of thresholds, use lower ones
+FIRST_SEED = 2000  # the tests, and the choice of thresholds, use lower ones
 DENSE = 5  # seconds between samples; the daemon is always at least this close
 
 

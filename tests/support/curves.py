@@ -127,6 +127,11 @@ def staircase(random, rate, due):
     return lambda t: rate * period * (t // period)
 
 
+def rare_steps(random, rate, due):
+    period = random.uniform(0.26, 0.31) * due
+    return lambda t: rate * period * (t // period)
+
+
 def uneven_steps(random, rate, due):
     period = between(random, due / 100, due / 10)
     times = [period * (step + random.uniform(0.1, 0.9)) for step in range(int(3 * due / period))]
@@ -165,6 +170,7 @@ LEAKS = {
     "2 to 3 MiB a minute, due in 15 min": leaking(line, rates=(2, 3), slowest=2),
     "after a long plateau": leaking(line, delay=2 * HOUR),
     "even steps": leaking(staircase),
+    "three steps when due": leaking(rare_steps, rates=(5, 200)),
     "uneven steps": leaking(uneven_steps),
     "light noise": leaking(with_line(lambda r, leaked: noise(r, leaked * between(r, 0.01, 0.05)))),
     "heavy noise": leaking(with_line(lambda r, leaked: noise(r, leaked * between(r, 0.05, 0.3)))),
@@ -179,6 +185,9 @@ LEAKS = {
 LOOKALIKES = {
     "loading for 4 to 15 min": healthy(lambda r: loading(r, (4 * MINUTE, 15 * MINUTE))),
     "sawtooth of 4 to 30 min": healthy(lambda r: sawtooth(r, (4 * MINUTE, 30 * MINUTE))),
+    "three later steps, at random": healthy(
+        lambda r: steps_at([between(r, 90, 5000) for _ in "123"], [between(r, 100, 2000)] * 3)
+    ),
     "leak that stops": healthy(lambda r: loading(r, (20 * MINUTE, 40 * MINUTE))),
 }
 

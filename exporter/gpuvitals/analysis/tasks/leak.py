@@ -5,6 +5,7 @@ from operator import sub
 from statistics import median
 
 from gpuvitals.analysis.tasks.buckets import HIGH, KEPT, LOW, MEAN, SERIES, WIDTHS, Buckets, fit
+from gpuvitals.analysis.tasks.stairs import Flight, Stairs
 from gpuvitals.analysis.tasks.window import PER_MINUTE, ROUGHEST, Window, doubt, looks_like_leak
 from gpuvitals.model.text import MIB
 
@@ -22,13 +23,26 @@ class LeakWatch:
     bar for the next, so that the verdict does not flap.
     """
 
-    __slots__ = ("_base", "_began", "_best", "_buckets", "_patience", "_since", "rate", "window")
+    __slots__ = (
+        "_base",
+        "_began",
+        "_best",
+        "_buckets",
+        "_patience",
+        "_since",
+        "_stairs",
+        "_straight",
+        "rate",
+        "window",
+    )
 
     def __init__(self, at: float, level: int) -> None:
         self._buckets = Buckets(at, level)
+        self._stairs = Stairs(at)
         self._since = at  # no window reaches back past this
         self._patience = _SHORTEST  # the shortest window that counts
         self._began, self._base = at, float(level)
+        self._straight = False  # even its lows rose evenly, so a fall is no dip
         self._best: dict[int, Window | None] = {}  # by tier, during a leak
         self.rate: float | None = None  # bytes a second, during a leak
         self.window = 0.0  # the seconds that it took to reveal the leak
@@ -53,6 +67,8 @@ class LeakWatch:
             else:
                 self._follow(closed, tiers, self.rate)
         if level != buckets.level:
+            if flight := self._stairs.add(at, buckets.level, level):
+                self._climb(flight)
             buckets.add(at, level)
         return judged
 
@@ -73,6 +89,8 @@ class LeakWatch:
     def _windows(self, at: float, tier: int) -> Iterator[Window]:
         """The windows of one tier in which the level grows at all."""
         width = WIDTHS[tier]
+        # Once growth has proved to be a tooth, so short a window says nothing, not even a rate.
+        shortest = self._patience if self._patience > _SHORTEST else 0.0
         reach = at - self._buckets.lag(tier) - self._since + 1
         for which in SERIES:
             series = self._buckets.series(tier, which)
@@ -81,6 +99,8 @@ class LeakWatch:
             for length in _LENGTHS:
                 if length > len(series) or length * width > reach:
                     break
+                if length * width < shortest:
+                    continue
                 values = series[-length:]
                 if values[-1] > values[0] and (line := fit(values)).slope > 0:
                     roughness = line.scatter / (line.slope * length)
@@ -93,7 +113,14 @@ class LeakWatch:
             self.rate, self.window = window.rate, window.seconds
             self._began, self._base = at - window.seconds, window.values[0]
             self._best = {}
+            self._straight = any(w.which == LOW and w.roughness <= _STRAIGHT for w in found)
             self._measure(at, len(WIDTHS))
+
+    def _climb(self, flight: Flight) -> None:
+        if self.rate is None and 3 * flight.period >= self._patience:
+            self.rate, self.window = flight.rate, 3 * flight.period
+            self._began, self._base = flight.last - self.window, flight.base
+            self._straight = True
 
     def _reveals(self, window: Window) -> bool:
         return (
@@ -127,17 +154,34 @@ class LeakWatch:
         for tier in range(tiers):
             windows = (w for w in self._windows(at, tier) if w.roughness <= ROUGHEST)
             self._best[tier] = next(filter(self._stands_out, sorted(windows, key=doubt)), None)
-        if best := min(filter(None, self._best.values()), key=doubt, default=None):
+        best = min(filter(None, self._best.values()), key=doubt, default=None)
+        flight = self._stairs.flight
+        # A line through a few steps swings with each of them.
+        if (
+            flight
+            and at - flight.last < 2 * flight.period
+            and (not best or best.roughness > _STRAIGHT)
+        ):
+            self.rate = flight.rate
+        elif best:
             self.rate = best.rate
 
+    def _fell_back(self, leaked: float) -> bool:
+        """Whether a whole bucket lies about where the leak began, as after a sawtooth's tooth."""
+        lows, highs = (self._buckets.series(0, which) for which in (LOW, HIGH))
+        # A spike is not what has leaked, and a leak that quickened has leaked less than it seems.
+        grown = min(leaked, max(lows[-4:]) - self._base)
+        return -grown / 4 < lows[-1] - self._base and highs[-1] - self._base < grown / 2
+
     def _follow(self, at: float, tiers: int, rate: float) -> None:
-        span = max(self.window, min((at - self._began) / 2, 600.0))
+        lasted = at - self._began
+        span = max(self.window, min(lasted / 2, 600.0))
         least = max(rate / 10, 0.25 * PER_MINUTE)
-        if at - self._since < span or self._still_grows(span, least):
+        fell_back = self._straight and self._fell_back(rate * lasted)
+        if not fell_back and (at - self._since < span or self._still_grows(span, least)):
             self._measure(at, tiers)
             return
-        lasted = at - self._began
-        given_back = self._buckets.level - self._base < rate * (lasted - span) / 2
+        given_back = fell_back or self._buckets.level - self._base < rate * (lasted - span) / 2
         patience = max(2 * self.window, 1.5 * lasted if given_back else 0.0)
         self._patience = min(patience, _LONGEST)
         self.rate, self._since, self._best = None, at - span, {}

@@ -10,6 +10,7 @@ from gpuvitals.analysis.tasks.buckets import MEAN, WIDTHS, fit
 from gpuvitals.model.text import MIB
 
 PER_MINUTE = MIB / 60
+SLOWEST = 0.7 * PER_MINUTE
 ROUGHEST = 0.2
 
 
@@ -22,7 +23,7 @@ class _Bar(NamedTuple):
 
 
 _BARS = (
-    _Bar(20 * 60, 0.7 * PER_MINUTE, 0.095),
+    _Bar(20 * 60, SLOWEST, 0.095),
     _Bar(12 * 60, 1.5 * PER_MINUTE, 0.095),
     _Bar(8 * 60, 15 * PER_MINUTE, 0.05),
     _Bar(0, 40 * PER_MINUTE, 0.045),
