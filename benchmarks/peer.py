@@ -1,6 +1,6 @@
 """gpuvitals beside nvitop-exporter on a real card, both with their defaults, under training.
 
-python -m benchmarks.peer [--seconds 300] [--peer-python PYTHON]
+python -m benchmarks.peer [--seconds 180] [--peer-python PYTHON]
 """
 
 import argparse
@@ -179,8 +179,8 @@ def xid_delays(url):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=300, help="of the CPU measurement")
-    parser.add_argument("--rounds", type=int, default=4, help="of training with and without us")
+    parser.add_argument("--seconds", type=int, default=180, help="of the CPU measurement")
+    parser.add_argument("--rounds", type=int, default=3, help="of training with and without us")
     parser.add_argument("--peer-python", type=Path, default=sys.executable)
     options = parser.parse_args()
     subprocess.run(
