@@ -18,3 +18,8 @@ def _own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state-home"))
     for name in ("STATE_DIRECTORY", "RUNTIME_DIRECTORY", "NOTIFY_SOCKET"):
         monkeypatch.delenv(name, raising=False)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on ids, and bytes such as gzip's hold the time."""
+    return argname if isinstance(val, bytes) else None

@@ -101,7 +101,7 @@ DMESG = [{"pri": 4, "time": 1.5, "msg": text} for text in (xid(), "\n".join(MISM
         LOG.replace(" ", "\xa0"),
         json.dumps({"dmesg": DMESG}, indent=3).replace("},\n      {", "},{"),
     ],
-    ids=lambda log: ascii(log[:20]),
+    ids=lambda log: f"{len(log)} long",
 )
 @pytest.mark.parametrize("size", [None, 4093])
 def test_however_it_was_saved(log, size):
