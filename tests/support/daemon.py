@@ -109,6 +109,7 @@ def started(folder, *arguments, env=None, ready=True, prefix=()):
     defaults = {
         "GPUVITALS_WEB_LISTEN_ADDRESS": "127.0.0.1:0",
         "GPUVITALS_STATE_DIR": str(folder / "state"),
+        "TMPDIR": str(folder),  # a demo that is killed leaves its scratch folder behind
     }
     environment = {**os.environ, **defaults, **(env or {})}
     with running([*prefix, *GPUVITALS, *arguments], log, env=environment) as process:

@@ -24,6 +24,8 @@ class _LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"gpuvitals.cli.{cmd_name}").command
+        # Whole and wrapped in the list of commands, where click would cut it.
+        command.short_help = (command.help or "").partition("\n\n")[0]
         return command
 
 

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,20 +79,23 @@ def command(
     """
     if (log is None) == (not arguments):
         raise UserError("give either a command, as in `profile -- python train.py`, or --log FILE")
-    status, document = 0, {}
+    status, document, warned = 0, {}, []
+
+    def warn(note: str) -> None:
+        warned.append(note)
+        click.echo(note, err=True)
+
     if log is not None:
         recordings, notes = _from_log(log)
     else:
         child = child_command(simulation) if simulation else None
-        outcome = record(
-            arguments, child, nvml_timeout, keep_stdout=as_json, warn=partial(click.echo, err=True)
-        )
+        outcome = record(arguments, child, nvml_timeout, keep_stdout=as_json, warn=warn)
         recordings, notes, status = outcome.recordings, outcome.notes, outcome.status
         document = {"exit_status": status}
     found = [(each, profile(each, whole_card=log is not None)) for each in recordings]
     if as_json:
         curves = [_document(*pair) for pair in found]
         print(json.dumps({"curves": curves, **document, "notes": notes}))
-    else:
-        say("\n\n".join([*(_describe(*pair) for pair in found), *notes]))
+    elif parts := [*(_describe(*pair) for pair in found), *(n for n in notes if n not in warned)]:
+        say("\n\n".join(parts))
     return status
