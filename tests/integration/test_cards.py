@@ -12,6 +12,7 @@ from gpuvitals.simulator.library import NOT_SUPPORTED
 from gpuvitals.simulator.machine import Machine
 from tests.support.daemon import watching
 from tests.support.programs import REPOSITORY
+from tests.support.survival import still_serves
 
 CAPTURES = sorted((REPOSITORY / "tests/fixtures/captures").glob("*.json"))
 # These depend on the time between samples.
@@ -181,3 +182,39 @@ def test_many_short_processes_leave_the_series_flat(pc):
     for metric in "process_memory_bytes", "task_memory_bytes":
         assert sum(s.value for s in scrape.all(metric)) == scrape.value("memory_used_bytes")
     assert scrape.value("processes_omitted") == 36
+
+
+def test_sentinels_cost_only_their_own_series(pc):
+    with watching(pc) as daemon:
+        assert daemon.scrape().value("utilization_ratio") == 0
+        with pc.changing() as card:
+            card.overrides = {
+                "nvmlDeviceGetUtilizationRates": [{"gpu": 2**32 - 1, "memory": 7}],
+                "nvmlDeviceGetPowerUsage": [2**32 - 1],
+                "nvmlDeviceGetMemoryInfo_v2": [dict.fromkeys(["total", "used"], 2**64 - 1)],
+            }
+        scrape = daemon.wait_value("memory_utilization_ratio", 0.07)
+        for absent in "utilization_ratio", "power_watts", "memory_used_bytes", "memory_peak_bytes":
+            assert not scrape.all(absent)
+        still_serves(daemon, pc)
+        with pc.changing() as card:
+            card.overrides = {}
+        assert daemon.wait_value("power_watts", 11).value("memory_used_bytes") == 0
+
+
+def test_an_owners_file_may_be_huge_a_fifo_or_a_link(pc):
+    files = {}
+    for pid in 10, 11, 12, 13:
+        pc.processes.boinc(pid, "example.org", "solver", f"result-{pid}")
+        files[pid] = pc.folder / f"var/lib/boinc/slots/{pid}/init_data.xml"
+    os.truncate(files[10], 50 * GIB)
+    files[11].unlink()
+    os.mkfifo(files[11])
+    files[12].unlink()
+    files[12].symlink_to(files[13])
+    with watching(pc) as daemon:
+        with pc.changing() as card:
+            card.clients = {pid: Client(pid * MIB) for pid in files}
+        scrape = daemon.wait(lambda s: len(s.all("task_memory_bytes", kind="boinc")) == 4)
+        assert scrape.value("task_memory_bytes", task="result-13") == 13 * MIB
+        still_serves(daemon, pc)

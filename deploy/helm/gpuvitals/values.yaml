@@ -45,11 +45,11 @@ updateStrategy:
   rollingUpdate:
     maxUnavailable: 10%
 
-# From measurement with eight busy cards (docs/deployment.md). There is no CPU limit,
+# For eight cards, from the measurements in docs/performance.md. There is no CPU limit,
 # since throttling would make it miss short peaks.
 resources:
   requests:
-    cpu: 20m
+    cpu: 35m
     memory: 96Mi
   limits:
     memory: 256Mi
