@@ -17,6 +17,7 @@ MOST_TASK_COUNTERS = 256
 TASK_SECONDS = 300.0
 LOGGED_WITHIN = 2.0  # NVML's report is an echo of a line logged this much earlier, or since
 CONFIRMED_WITHIN = 5.0  # a line this close to an event counted from NVML is that event
+_UNKNOWN_TO_NVML = 999  # its report of any Xid whose code it does not know
 
 _Sort = tuple[str, str, int | None]
 T = TypeVar("T")
@@ -61,6 +62,8 @@ class Ledger:
         earlier = None
         if event.source != "nvml":
             earlier, self._logged[_sort(event)] = self._confirm(event), at
+            if event.kind == "xid":
+                self._logged[event.uuid, "xid", _UNKNOWN_TO_NVML] = at
         if event.owner and event.kind == "xid" and not (earlier and earlier.owner):
             self._count_for_task(event)
         if earlier:

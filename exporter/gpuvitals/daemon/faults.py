@@ -9,7 +9,7 @@ import structlog
 
 from gpuvitals.analysis.catalogue import Catalogue
 from gpuvitals.analysis.incidents import Incidents
-from gpuvitals.analysis.ledger import LOGGED_WITHIN, Ledger
+from gpuvitals.analysis.ledger import Ledger
 from gpuvitals.analysis.roster import seat_at
 from gpuvitals.analysis.verdicts import Verdicts
 from gpuvitals.daemon.settings import Settings
@@ -25,7 +25,6 @@ LOG_LAG = 0.1  # how long NVML's report waits for the log's line, which says mor
 LINES_A_MINUTE, LINES_ALIKE = 200, 20
 _MOST_WAITING = 10_000
 _ONLY_THE_CALLER = 119  # the process that it names is not at fault
-_UNKNOWN_TO_NVML = 999  # its report of any Xid whose code it does not know
 
 log = structlog.get_logger()
 
@@ -79,7 +78,6 @@ class Faults:
         self._waiting: deque[tuple[XidReport, Owner | None]] = deque(maxlen=_MOST_WAITING)
         self._lines = _EventLog()
         self._reload_logged = False
-        self._xid_logged: dict[str, float] = {}  # when each card last had one
         # Who had which pid when the daemon last ran, for what was logged while it did not.
         self._last_owners = {
             pid: task.owner
@@ -151,9 +149,6 @@ class Faults:
                 source="nvml",
             )
             event = self._explain(event, seat, None)
-            logged = self._xid_logged.get(event.uuid, -inf) >= report.at - LOGGED_WITHIN
-            if report.code == _UNKNOWN_TO_NVML and logged:
-                continue
             if not self.ledger.is_echo(event, report.at):
                 self._count(
                     replace(event, owner=owner) if event.cause == "app" else event, report.at
@@ -178,8 +173,6 @@ class Faults:
 
     def _count(self, event: Event, at: float) -> None:
         event = self._incidents.place(event)
-        if event.kind == "xid" and event.source != "nvml":
-            self._xid_logged[event.uuid] = at
         if self.ledger.add(event, at):
             self._lines.write(event)
         if event.gpu is not None:

@@ -23,6 +23,15 @@ def test_a_report_is_an_echo_only_of_a_recent_line_for_its_card_and_code():
     assert not ledger.is_echo(xid(source="nvml", uuid="GPU-1"), at=50)
 
 
+def test_a_code_that_nvml_does_not_know_is_an_echo_of_any_xid_on_its_card():
+    ledger = Ledger(Counts(), {})
+    ledger.add(xid(175), at=50)
+    ledger.add(Event("pcie_error", uuid="GPU-1", source="kmsg"), at=50)
+    assert ledger.is_echo(xid(999, source="nvml"), at=50.02)
+    assert not ledger.is_echo(xid(999, source="nvml"), at=55)
+    assert not ledger.is_echo(xid(999, source="nvml", uuid="GPU-1"), at=50)
+
+
 def test_each_counted_report_takes_one_late_line():
     ledger = Ledger(Counts(), {})
     ledger.add(xid(source="nvml"), at=50)
