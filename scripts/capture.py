@@ -14,9 +14,9 @@ import pynvml
 
 from gpuvitals.simulator.library import INSUFFICIENT_SIZE, split
 from gpuvitals.sources.nvml.child.card import CardReader
+from gpuvitals.sources.nvml.child.table import field_value
 
 UUID = "GPU-11111111-2222-3333-4444-555555555555"
-MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 
 
 def plain(target):
@@ -51,9 +51,7 @@ class Recorder:
                 self.answers[name.partition("_")[0]] = status or self.rows(targets)
         elif name == "nvmlDeviceGetFieldValues" and not status:
             self.answers.setdefault(name, {}).update(
-                (f"{f.fieldId} {f.scopeId}", getattr(f.value, MEMBERS[f.valueType]))
-                for f in targets[0]
-                if not f.nvmlReturn
+                (f"{f.fieldId} {f.scopeId}", field_value(f)) for f in targets[0] if not f.nvmlReturn
             )
         elif name == "nvmlGpmMetricsGet" and not status:
             metrics = targets[0].metrics[: targets[0].numMetrics]

@@ -11,6 +11,7 @@ from gpuvitals.model.clock import Moment
 from gpuvitals.model.errors import UserError
 from gpuvitals.model.events import Event, LogBatch, LogCursor, LogSource
 from gpuvitals.model.host import Paths
+from gpuvitals.sources.host import driver
 from gpuvitals.sources.kernel import streams
 from gpuvitals.sources.kernel.assembler import Assembler, Line
 from gpuvitals.sources.kernel.journal import Journal, missed_records
@@ -277,10 +278,7 @@ def _boot_time(procfs: Path, now: Moment) -> float:
 
 def boot_batches(paths: Paths, timeout: float) -> Iterator[LogBatch]:
     """Read this boot's log to its end. Raises UserError when no log can be read in time."""
-    boot_id = ""
-    with suppress(OSError):
-        boot_id = (paths.procfs / "sys/kernel/random/boot_id").read_text("ascii", "replace").strip()
-    with closing(KernelLog(paths, boot_id, None, follow=False)) as log:
+    with closing(KernelLog(paths, driver.boot_id(paths), None, follow=False)) as log:
         yield from log.read_to_end(timeout)
 
 
