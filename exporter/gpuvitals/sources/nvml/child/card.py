@@ -20,7 +20,7 @@ from gpuvitals.sources.nvml.child.rows import Rows
 from gpuvitals.sources.nvml.child.sampling import Sampling
 from gpuvitals.sources.nvml.child.table import NOT_AVAILABLE, Table
 from gpuvitals.sources.nvml.child.traffic import NvlinkRate, PcieBytes
-from gpuvitals.sources.nvml.child.utilization import read_utilization
+from gpuvitals.sources.nvml.child.utilization import Utilization
 
 _COUNT_INTERVAL = 1.0  # of the PCIe counters, which wrap
 _DELIVERY_SECONDS = 0.45  # a stale value is withdrawn this much early
@@ -86,6 +86,7 @@ class CardReader:
         self.pools = [self._memory]
         self._pcie = PcieBytes(handle, self._activity.supported)
         self._nvlink = NvlinkRate()
+        self._utilization = Utilization(handle)
         self._rounds = self._idle_rounds = 0
         self._was_idle = False  # in the last round that read the card
         self._reading_memory = threading.Lock()
@@ -94,8 +95,6 @@ class CardReader:
         self.was_read = self._renewed = False  # a round has ended: ever, and since the last report
         self._reported: Readings | None = None
         self._instance_values: tuple[Instance, ...] = ()
-        self._shares: dict[int, float] | None = None
-        self._shares_of: set[int] = set()
 
     def pids(self) -> set[int]:
         return {each.pid for pool in self.pools if pool.last for each in pool.last.holders or ()}
@@ -160,7 +159,8 @@ class CardReader:
             instances = tuple(replace(each, values={}) for each in self._instance_values)
             return Readings(self.facts.uuid, values, None, instances)
         values |= self._costly | self._pcie.values
-        return Readings(self.facts.uuid, values, self._shares, self._instance_values, self._idle)
+        by_pid = self._utilization.by_pid
+        return Readings(self.facts.uuid, values, by_pid, self._instance_values, self._idle)
 
     def read_rest(self, now: float) -> None:
         """One round of the slow tiers, then the memory, which a new instance needs at once."""
@@ -186,8 +186,8 @@ class CardReader:
         self._table.put(RESET_REQUIRED, 1 if refused else None, Tier.CHEAP, now)
         holders = self._memory.last and self._memory.last.holders
         pids = {each.pid for each in holders or ()}
-        if reach >= Tier.COSTLY or pids - self._shares_of:
-            self._shares, self._shares_of = read_utilization(self.handle, pids), pids
+        load = values.get("utilization_ratio")
+        self._utilization.update(reach, pids, load.number if load else None)
         if reach >= (Tier.VERY_COSTLY if self._idle else Tier.COSTLY):
             self._instance_values = tuple(
                 Instance(each.id, uuid, each.profile, each.activity.read())
