@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from gpuvitals.platform.linux.process import die_with_parent, memory_file
+from gpuvitals.platform.linux.process import die_with_parent, memory_file, trim_heap
 
 if TYPE_CHECKING:
     import subprocess
@@ -51,10 +51,11 @@ class Child:
 
 
 def attach_to_parent(memory: str, parent: str, size: int) -> mmap.mmap:
-    """In the child: die with the parent, and return the shared memory."""
+    """In the child, after its imports: die with the parent, and return the shared memory."""
     die_with_parent()
     if os.getppid() != int(parent):  # it ended before that call
         sys.exit(1)
+    trim_heap()
     return mmap.mmap(int(memory), size)
 
 

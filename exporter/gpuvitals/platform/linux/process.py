@@ -24,6 +24,13 @@ def return_freed_memory() -> None:
     if mallopt := getattr(_libc, "mallopt", None):  # musl has none, and needs none
         mallopt(_M_MMAP_THRESHOLD, 128 << 10)
         mallopt(_M_ARENA_MAX, 1)
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """Give back what imports have freed: 10 MiB for pynvml, if it has no cached bytecode."""
+    if malloc_trim := getattr(_libc, "malloc_trim", None):  # only glibc has it
+        malloc_trim(ctypes.c_size_t(0))
 
 
 def die_with_parent() -> None:
