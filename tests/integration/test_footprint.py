@@ -1,15 +1,9 @@
 """The memory that the daemon holds."""
 
-import re
-from pathlib import Path
-
+from gpuvitals.model.text import MIB
 from gpuvitals.simulator.cards import H100
 from gpuvitals.simulator.machine import Machine
 from tests.support.daemon import watching
-
-
-def heap_mib(pid):
-    return int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def test_the_child_gives_back_the_memory_of_compiling_the_nvml_binding(tmp_path):
@@ -19,5 +13,6 @@ def test_the_child_gives_back_the_memory_of_compiling_the_nvml_binding(tmp_path)
     for env in {}, uncompiled:
         with watching(machine, env=env) as daemon:
             daemon.wait_value("nvml_up", 1)
-            heaps.append(heap_mib(daemon.children()[0].pid))
-    assert heaps[1] < heaps[0] + 5
+            memory = daemon.children()[0].memory_info()
+            heaps.append(memory.rss - memory.shared)
+    assert heaps[1] < heaps[0] + 5 * MIB
