@@ -23,5 +23,5 @@ def test_a_capture_is_private_and_has_every_series(daemon, tmp_path):
         return {key[0] for key in card_series(each.wait(lambda s: s.all("sm_active_ratio")))}
 
     with served(file, tmp_path / "demo") as copy:
-        assert names(copy) == names(daemon)
+        assert names(copy) == names(daemon) | {"demo"}
         assert drains(copy) == drains(daemon)

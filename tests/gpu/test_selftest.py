@@ -23,6 +23,18 @@ def test_a_healthy_card_passes():
     assert not any(test["warning"] for test in json.loads(done.stdout)["cards"][0]["tests"])
 
 
+@pytest.mark.parametrize("value", ["0", "0,77", "{uuid:.12}", "77,0", "-1", ""])
+def test_visible_devices_choose_the_cards_that_cuda_shows(value):
+    query = ["nvidia-smi", "-i", "0", "--query-gpu=uuid", "--format=csv,noheader"]
+    uuid = subprocess.check_output(query, text=True).strip()
+    env = {"CUDA_VISIBLE_DEVICES": value.format(uuid=uuid)}
+    program = "import ctypes; exit(ctypes.CDLL('libcuda.so.1').cuInit(0))"
+    shown = subprocess.run([sys.executable, "-c", program], env=os.environ | env).returncode == 0
+    done = gpuvitals("test", "--json", env=env)
+    assert done.returncode == (0 if shown else 2), done.stdout + done.stderr
+    assert (uuid in done.stdout, "names no card" in done.stderr) == (shown, not shown)
+
+
 @pytest.mark.parametrize(
     ("fault", "failures"),
     [
