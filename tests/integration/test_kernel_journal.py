@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -130,6 +131,34 @@ def test_a_change_of_source_at_any_record_loses_and_repeats_nothing(journal, sta
         assert codes(events) == [*STORY_EVENTS, ("xid", 13)], cut
         assert [event.position for event in events] == list(range(1, len(events) + 1))
         assert sum(len(batch.module_loads) for batch in batches) == 2
+
+
+def test_old_records_of_a_machine_that_has_slept_get_the_journals_dates(journal):
+    """The kernel's clock stood still in two nights. The journal lacks the last record."""
+    booted, night, root = journal.began - 100_000, 30_000, journal.paths.rootfs
+    (root / "stat").write_text(f"btime {booted}\n")
+    stamps = [seconds * 10**6 for seconds in (10, 20, 30, 40)]
+    dates = [booted + 10, booted + 20 + night, booted + 30 + 2 * night, booted + 40 + 2 * night]
+    for stamp, date in zip(stamps[:3], dates, strict=False):
+        journal.write([xid()], [stamp], __REALTIME_TIMESTAMP=date * 10**6)
+    journal.write([xid()], stamps[:1], SYSLOG_FACILITY=1)  # a program wrote it
+    journal.paths = replace(journal.paths, procfs=root)
+    journal.paths.kmsg.write_bytes(b"".join(record(n, xid(), at) for n, at in enumerate(stamps)))
+
+    def dated(slept):
+        now = Timestamp(100_000 - slept, booted + 100_000)
+        with journal.open() as log:
+            batches = [log.read(now)]
+            while batches[-1].more:
+                batches.append(log.read(now))
+            assert (log.source, journalctl_of(os.getpid())) == ("kmsg", None)
+        return [event.time for event in events_of(batches)]
+
+    by_stamps = [booted + 10, booted + 20, booted + 30, booted + 40]
+    assert dated(slept=2 * night) == dates
+    assert dated(slept=0) == by_stamps
+    (journal.folder / "system.journal").unlink()
+    assert dated(slept=2 * night) == by_stamps
 
 
 def test_what_journald_missed_counts_once(journal):

@@ -4,14 +4,18 @@ import errno
 import os
 import re
 import shutil
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from gpuvitals.faults.kernel_log.streams import Device
+from gpuvitals.faults.kernel_log.records import journal_record, json_fields
+from gpuvitals.faults.kernel_log.streams import Device, Lines
 from gpuvitals.platform.child import start_piped
 from gpuvitals.platform.waiting import wait_readable
 
 _MISSED_ID = "e9bf28e6e834481bb6f48f548ad13606"  # journald's "Missed N kernel messages"
+_DATES_SECONDS = 5.0
 _FIELDS = (
     "MESSAGE,MESSAGE_ID,SYSLOG_FACILITY,_TRANSPORT,"
     "_SOURCE_MONOTONIC_TIMESTAMP,_SOURCE_BOOTTIME_TIMESTAMP"
@@ -48,6 +52,20 @@ class Journal(Device):
     def close(self) -> None:
         with self._child:
             self._child.kill()
+
+
+def journal_dates(rootfs: Path, boot_id: str, first_stamp: int) -> dict[int, float]:
+    """The dates of the kernel's records by their stamps, as far as the journal can be read."""
+    dates, lines, stop = {}, Lines(), time.monotonic() + _DATES_SECONDS
+    with suppress(OSError), closing(Journal(rootfs, boot_id, follow=False)) as journal:
+        while (left := stop - time.monotonic()) > 0:
+            journal.wait(left)
+            for line in lines.add(journal.read()):
+                record = journal_record(json_fields(line) or {})
+                stamp = record.stamp or 0
+                if record.from_kernel and record.time and stamp >= first_stamp:
+                    dates[stamp] = record.time
+    return dates
 
 
 def missed_records(fields: dict[str, Any]) -> int:

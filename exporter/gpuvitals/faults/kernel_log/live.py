@@ -12,7 +12,7 @@ from gpuvitals.faults.events import Event, LogBatch, LogCursor, LogSource, Proce
 from gpuvitals.faults.kernel_log import streams
 from gpuvitals.faults.kernel_log.assembler import Assembler, is_relevant
 from gpuvitals.faults.kernel_log.deaths import parse_death
-from gpuvitals.faults.kernel_log.journal import Journal, missed_records
+from gpuvitals.faults.kernel_log.journal import Journal, journal_dates, missed_records
 from gpuvitals.faults.kernel_log.messages import MODULE_BANNER
 from gpuvitals.faults.kernel_log.progress import Progress
 from gpuvitals.faults.kernel_log.records import (
@@ -33,6 +33,7 @@ _WORK_SECONDS = 0.015
 _HOLD_SECONDS = 0.05  # for the further lines of a message
 _POLL_SECONDS = 0.1  # only without inotify
 _JOURNAL_START_SECONDS = 0.2
+_SLEPT_SECONDS = 2.0  # the boot's time is known only to the second
 _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
 _NO_MESSAGES = "the journal shows this user no kernel messages"
 _FIX = (
@@ -72,6 +73,7 @@ class KernelLog:
         self._moved = False
         self._backlog_bytes: float = 0  # left of what the source held when it was opened
         self._boot_time: float | None = None
+        self._dates: dict[int, float] = {}  # of the backlog, by stamp
         self._started = time.time()
         self._retry_seconds = _FIRST_RETRY
         self._retry_at = self._read_at = time.monotonic()
@@ -219,7 +221,7 @@ class KernelLog:
                 self._take(line, now)
                 self._backlog_bytes -= len(line) + 1
             if not data:
-                self._backlog_bytes = 0
+                self._backlog_bytes, self._dates = 0, {}
                 break
         return False
 
@@ -278,15 +280,22 @@ class KernelLog:
     def _date(self, record: Record, now: Timestamp) -> float:
         if self.source == "journal":
             return min(record.time or now.wall, now.wall)
-        state, uptime = self._progress.state, (record.stamp or 0) / 1e6
+        state, stamp = self._progress.state, record.stamp or 0
+        uptime = stamp / 1e6
         if self._backlog_bytes <= 0:
             # The kernel's clock drifts, and stops during sleep, so update its offset.
             if type(self._stream) is streams.Device:
                 state.boot_time = now.wall - uptime
             return now.wall
         if self._boot_time is None:
-            booted = state.boot_time or machine.boot_time(self._paths.procfs)
-            self._boot_time = now.wall - now.monotonic if booted is None else booted
+            if_never_slept = now.wall - now.monotonic
+            booted = machine.boot_time(self._paths.procfs) or if_never_slept
+            self._boot_time = state.boot_time or booted
+            # The kernel does not log how long each sleep was. Only the journal knows.
+            if self._is_default and if_never_slept - booted > _SLEPT_SECONDS:
+                self._dates = journal_dates(self._paths.rootfs, self._boot_id, stamp)
+        if stamp in self._dates:
+            self._boot_time = self._dates[stamp] - uptime
         return min(self._boot_time + uptime, now.wall)
 
 
