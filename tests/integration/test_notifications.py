@@ -34,6 +34,24 @@ def test_each_incident_arrives_once_across_an_outage_and_a_restart(tmp_path):
     assert SECRET not in first.log() + second.log()
 
 
+def test_a_restart_loses_no_message_of_a_problem_that_has_ended(tmp_path):
+    machine = Machine(tmp_path / "machine", [H100])
+    with receiver() as hook, receiver() as broken:
+        flags = ("--notify.url", hook.url, "--notify.url", broken.url)
+        broken.status = 503
+        with watching(machine, *flags) as first:
+            machine.xid(0, 48)
+            wait_for(lambda: "notification sent" in first.log())
+            assert first.command("ack", "0").returncode == 0
+            wait_for(lambda: first.log().count("notification sent") == 2)
+        broken.status = 200
+        with watching(machine, *flags):
+            (late,) = wait_for(lambda: broken.messages)
+    titles = ["GPU 0 needs a reset", "GPU 0 is cleared"]
+    assert [line.partition(".")[0] for line in late["message"].splitlines()] == titles
+    assert [message["title"].partition(" (demo): ")[2] for message in hook.messages] == titles
+
+
 def test_send_delivers_a_report_and_names_the_url_that_fails(tmp_path):
     machine = Machine(tmp_path / "machine", [H100])
     with receiver() as hook, receiver() as broken:

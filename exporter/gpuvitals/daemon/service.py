@@ -77,6 +77,7 @@ class Daemon:
 
             self._notifier = notifier.Notifier(
                 settings.notify_urls,
+                settings.state_folder,
                 self._monitor.announced,
                 on_change=lambda keys: self._monitor.post(Announced(keys)),
             )

@@ -52,7 +52,7 @@ class Detected(Struct, frozen=True):
 
 
 class Announced(Struct, frozen=True):
-    """The keys of the open problems that people have been notified of."""
+    """The keys of the open problems whose notification is sent, or is saved to be sent."""
 
     keys: frozenset[str]
 

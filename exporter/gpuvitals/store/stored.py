@@ -62,7 +62,7 @@ class State(Struct):
     tasks: TasksState = field(default_factory=TasksState)
     faults: FaultsState = field(default_factory=FaultsState)
     hardware: HardwareState = field(default_factory=HardwareState)
-    announced: list[str] = []  # the keys of the problems that people have been notified of
+    announced: list[str] = []  # the keys of the problems that need no further notification
     losses: dict[Part, Loss] = {}  # the latest of each part
     revision: int = 0  # rises with every save
     saved_at: float = 0.0

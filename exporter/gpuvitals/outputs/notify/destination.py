@@ -9,6 +9,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from hashlib import sha256
 
 from gpuvitals.model.errors import UserError
 from gpuvitals.platform.python_child import python_command, python_environment
@@ -48,6 +49,7 @@ class _Request:
 class Destination:
     def __init__(self, url: str, number: int) -> None:
         self.url = url.strip()
+        self.id = sha256(os.fsencode(self.url)).hexdigest()[:16]  # what may be stored of it
         scheme = _SCHEME.match(self.url)
         self.name = f"URL {number} ({scheme[0]}...)" if scheme else f"URL {number}"
 

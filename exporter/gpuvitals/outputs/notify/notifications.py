@@ -11,12 +11,9 @@ QUIET_SECONDS = 300  # a warning that comes back within this time is the same on
 
 
 class Notification(NamedTuple):
-    """`keys` count as announced once it has arrived."""
-
     kind: Literal["failure", "warning", "success"]  # Apprise's names
     title: str
     text: str
-    keys: tuple[str, ...] = ()
 
 
 def machine_name(snapshot: Snapshot) -> str:
@@ -27,11 +24,11 @@ def _which(card: CardView) -> str:
     return f"The card is the {card.name or 'one'} at {card.pci_bus_id}."
 
 
-def _notification(snapshot: Snapshot, problem: Problem, keys: tuple[str, ...]) -> Notification:
+def _notification(snapshot: Snapshot, problem: Problem) -> Notification:
     card = (_which(c) for c in snapshot.cards if c.gpu == problem.gpu and not problem.subject)
     rest = " ".join(filter(None, (problem.advice, affected(problem), *card)))
     kind: Literal["failure", "warning"] = "failure" if problem.severity == "critical" else "warning"
-    return Notification(kind, problem.title, f"{problem.whole_detail}\n{rest}".strip(), keys)
+    return Notification(kind, problem.title, f"{problem.whole_detail}\n{rest}".strip())
 
 
 class OpenProblems:
@@ -49,7 +46,7 @@ class OpenProblems:
             known = not self.keys.isdisjoint(keys)
             if known or not (problem.severity == "info" or problem.starting):
                 if not known:
-                    found.append(_notification(snapshot, problem, (*keys, *problem.covers)))
+                    found.append(_notification(snapshot, problem))
                     self.keys.update(problem.covers)
                 self.keys.update(keys)
                 current.update(keys, problem.covers)

@@ -1,54 +1,48 @@
 """Sends one notification for each problem."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from gpuvitals.engine.snapshot import Snapshot
 from gpuvitals.outputs.notify.destination import destinations
 from gpuvitals.outputs.notify.notifications import OpenProblems, machine_name
 from gpuvitals.outputs.notify.sender import RateLimit, Sender
+from gpuvitals.outputs.notify.unsent import Unsent
 
 _RATE_LIMIT = RateLimit()
 _CLOSING_SECONDS = 0.3
 
 
 class Notifier:
-    """`announced` holds the keys of the open problems that have reached at least one destination.
+    """`announced` holds the keys of the problems whose message is sent, or is saved in `folder`.
 
-    `on_change` is called, from any thread, with each new value. The caller stores it.
+    `on_change` is called with each new value. The caller stores it.
     """
 
     def __init__(
         self,
         urls: Sequence[str],
+        folder: Path,
         announced: Iterable[str],
         rate_limit: RateLimit = _RATE_LIMIT,
         on_change: Callable[[frozenset[str]], None] = lambda _: None,
     ) -> None:
         self._on_change = on_change
-        self._lock = threading.Lock()
         self.announced = frozenset(announced)
-        self._open = OpenProblems(self.announced)
-        self._senders = [Sender(each, self._delivered, rate_limit) for each in destinations(urls)]
+        self._open, targets = OpenProblems(self.announced), destinations(urls)
+        self._unsent = Unsent(folder, (each.id for each in targets))
+        self._senders = [Sender(each, self._unsent, rate_limit) for each in targets]
 
     def observe(self, snapshot: Snapshot) -> None:
         """Queue whatever is new. This never waits for a destination."""
-        with self._lock:
-            new = self._open.notifications(snapshot)
-            self._set_announced(self.announced & self._open.keys)
-        if new:
+        if new := self._open.notifications(snapshot):
+            self._unsent.add(machine_name(snapshot), new)
             for sender in self._senders:
-                sender.post(machine_name(snapshot), new)
-
-    def _delivered(self, keys: Sequence[str]) -> None:
-        with self._lock:
-            self._set_announced(self.announced | self._open.keys.intersection(keys))
-
-    def _set_announced(self, keys: frozenset[str]) -> None:
-        if keys != self.announced:
-            self.announced = keys
-            self._on_change(keys)
+                sender.wake()
+        if self._unsent.saved and self._open.keys != self.announced:
+            self.announced = frozenset(self._open.keys)
+            self._on_change(self.announced)
 
     def close(self) -> None:
         """Stop sending. Wait briefly for a delivery in progress, so that it is recorded."""

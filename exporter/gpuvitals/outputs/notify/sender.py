@@ -2,18 +2,18 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import structlog
 
+from gpuvitals.model.text import zoned_time
 from gpuvitals.outputs.notify.destination import Destination
 from gpuvitals.outputs.notify.notifications import Notification
+from gpuvitals.outputs.notify.unsent import Unsent, Waiting
 
 log = structlog.get_logger()
 
-_MAX_WAITING = 200
 _MAX_IN_FULL = 4  # services refuse a long message; the rest are named or counted
 _MAX_NAMED = 12
 _KINDS = "failure", "warning", "success"
@@ -45,56 +45,50 @@ def _digest(batch: Sequence[Notification]) -> Notification:
     return Notification(worst.kind, f"{worst.title}, and {len(batch) - 1} more", text)
 
 
+def _dated(waiting: Waiting) -> Notification:
+    """After a restart, the problem may have ended long ago."""
+    message = waiting.notification
+    if not waiting.before_restart:
+        return message
+    return message._replace(text=f"{message.text}\nThis was at {zoned_time(waiting.time)}.")
+
+
 class Sender:
     """Sends notifications, and tries again until they have arrived."""
 
-    def __init__(
-        self, destination: Destination, delivered: Callable[[Sequence[str]], None], limit: RateLimit
-    ) -> None:
-        self._destination = destination
-        self._delivered = delivered
-        self._limit = limit
-        self._inbox: deque[tuple[str, list[Notification]]] = deque(maxlen=_MAX_WAITING)
-        self._posted = threading.Event()
+    def __init__(self, destination: Destination, unsent: Unsent, limit: RateLimit) -> None:
+        self._destination, self._unsent, self._limit = destination, unsent, limit
+        self._woken = threading.Event()
         self._stopped = threading.Event()
         self.thread = threading.Thread(target=self._run, name="notify", daemon=True)
         self.thread.start()
 
-    def post(self, machine: str, new: list[Notification]) -> None:
-        self._inbox.append((machine, new))
-        self._posted.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     def stop(self) -> None:
         self._stopped.set()
-        self._posted.set()
+        self._woken.set()
 
     def _run(self) -> None:
-        limit = self._limit
-        batch: list[Notification] = []
-        machine = ""
+        limit, to = self._limit, self._destination
         retry = limit.first_retry
         spent_until = 0.0  # for the rate limit: each message adds one interval
-        while not self._stopped.is_set() and (batch or self._posted.wait()):
+        while True:
+            self._woken.clear()
             ahead = spent_until - time.monotonic() - (limit.burst - 1) * limit.interval
             if self._stopped.wait(max(ahead, 0)):
                 return
-            self._posted.clear()
-            while self._inbox:
-                machine, new = self._inbox.popleft()
-                batch = (batch + new)[-_MAX_WAITING:]
-            if not batch:
+            if not (batch := self._unsent.waiting_for(to.id)):
+                self._woken.wait()
                 continue
-            message = _digest(batch)
-            if failure := self._destination.send(
-                machine, message.kind, message.title, message.text
-            ):
-                log.warning(
-                    "notification failed", to=self._destination.name, error=failure, retry_s=retry
-                )
+            message = _digest([_dated(each) for each in batch])
+            if failure := to.send(batch[-1].machine, message.kind, message.title, message.text):
+                log.warning("notification failed", to=to.name, error=failure, retry_s=retry)
                 self._stopped.wait(retry)
                 retry = min(retry * 2, limit.longest_retry)
                 continue
-            self._delivered([key for each in batch for key in each.keys])
-            log.info("notification sent", to=self._destination.name, title=message.title)
-            batch, retry = [], limit.first_retry
+            self._unsent.delivered(to.id, batch)
+            log.info("notification sent", to=to.name, title=message.title)
+            retry = limit.first_retry
             spent_until = max(spent_until, time.monotonic()) + limit.interval

@@ -12,6 +12,7 @@ from pathlib import Path
 from gpuvitals.model.errors import UserError
 from gpuvitals.platform.linux import installation
 from gpuvitals.platform.python_child import ISOLATED_PYTHON
+from gpuvitals.platform.whole_file import write_whole
 
 NAME = "gpuvitals.service"
 UNIT = Path("/etc/systemd/system", NAME)
@@ -64,18 +65,6 @@ def _read(file: Path) -> str:
     return os.fsdecode(file.read_bytes())
 
 
-def _write(file: Path, text: str, mode: int) -> None:
-    """A crash leaves the old file or the new one."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    new = file.with_name(f".{file.name}.new")
-    with os.fdopen(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as stream:
-        os.fchmod(stream.fileno(), mode)
-        stream.write(os.fsencode(text))
-        stream.flush()
-        os.fsync(stream.fileno())
-    new.replace(file)
-
-
 def _mode(file: Path) -> int:
     return stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o644
 
@@ -83,10 +72,10 @@ def _mode(file: Path) -> int:
 def _replace(file: Path, text: str, mode: int, undo: ExitStack) -> None:
     file = file.resolve()
     if file.exists():
-        undo.callback(_write, file, _read(file), _mode(file))
+        undo.callback(write_whole, file, file.read_bytes(), _mode(file))
     else:
         undo.callback(file.unlink, missing_ok=True)
-    _write(file, text, mode)
+    write_whole(file, os.fsencode(text), mode)
 
 
 def _unit_is_foreign() -> bool:
