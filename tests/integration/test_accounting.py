@@ -74,3 +74,5 @@ def test_a_machine_under_two_names_counts_once_and_its_twin_counts_too(tmp_path,
         for words in ["status"], ["report"], ["tasks", "--by=user"]:
             assert note in said(*words)
         assert "2 machines" in said("status")
+        shown = json.loads(said("top", "--json"))["machines"]
+        assert [f"http://{each['url']}" for each in shown] == [first.url, second.url]

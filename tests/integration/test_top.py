@@ -124,6 +124,19 @@ def test_a_silent_machine_delays_no_other_and_one_that_stops_is_marked(pc):
 
 
 @pytest.mark.slow
+def test_the_live_view_shows_a_machine_under_two_names_once():
+    with serving() as site, serving() as other, terminal(rows=40) as tmux:
+        other.snapshot = replace(other.snapshot, hostname="cellar")
+        names = f"127.0.0.1:{site.port}", f"localhost:{site.port}", f"127.0.0.1:{other.port}"
+        tmux.run("top", *(f"--url={name}" for name in names))
+        assert tmux.wait("attic", "cellar", gone="Waiting for").count("RTX 3070") == 2
+        other.snapshot = replace(other.snapshot, hostname="garage")
+        tmux.wait("attic", "garage", gone="cellar")
+        tmux.press("g")
+        tmux.wait("2 of 2 machines")
+
+
+@pytest.mark.slow
 def test_the_live_view_outlasts_an_answer_that_is_not_valid():
     with serving() as site, terminal() as tmux:
         well = site.snapshot

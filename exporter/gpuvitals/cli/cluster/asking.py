@@ -143,14 +143,32 @@ class Answers(Generic[T]):
         return 2 if self.errors else 0
 
 
-def _each_once(daemons: Sequence[RemoteDaemon], found: list[Answer[T] | NoAnswer]) -> Answers[T]:
-    """Of one machine's names, the first that gave a document stays."""
-    kept: dict[object, Answer[T] | NoAnswer] = {}
-    for daemon, answer in zip(daemons, found, strict=True):
-        if not isinstance(kept.get(key := daemon.identity or daemon.place), Answer):
-            kept[key] = answer
-    urls = {answer.url for answer in kept.values()}
-    return Answers(list(kept.values()), [each.url for each in found if each.url not in urls])
+class Repeats:
+    """Finds the names that lead to one machine. The first that has given a document stays."""
+
+    def __init__(self) -> None:
+        self.places: set[int] = set()  # of the names that do not stay
+        self._kept: dict[object, tuple[bool, int]] = {}
+
+    def add(self, place: int, daemon: RemoteDaemon, failed: bool) -> int | None:
+        """Take a result. Return the place that it shows to be a repeat, if any."""
+        key, new = daemon.identity or daemon.place, (failed, place)
+        self._kept[key], (_, other) = sorted((self._kept.get(key, new), new))
+        if other == self._kept[key][1]:
+            return None
+        self.places.add(other)
+        return other
+
+
+def each_once(
+    daemons: Sequence[RemoteDaemon], found: Sequence[T], failed: Callable[[T], bool]
+) -> tuple[list[T], list[str]]:
+    """One result for each machine, and the names that are left out."""
+    repeats = Repeats()
+    for place, (daemon, each) in enumerate(zip(daemons, found, strict=True)):
+        repeats.add(place, daemon, failed(each))
+    kept = [each for place, each in enumerate(found) if place not in repeats.places]
+    return kept, [daemons[place].name for place in repeats.places]
 
 
 def ask_all(
@@ -170,4 +188,5 @@ def ask_all(
         except UnicodeEncodeError as error:
             raise UserError(f"{clean(error.object)!r} is not valid UTF-8") from error
 
-    return _each_once(daemons, for_each(daemons, ask))
+    found = for_each(daemons, ask)
+    return Answers(*each_once(daemons, found, lambda each: isinstance(each, NoAnswer)))

@@ -44,9 +44,10 @@ async def read_remote(daemon: "RemoteDaemon", timeout: float) -> Machine:
 
 
 def read_all(daemons: Sequence["RemoteDaemon"], timeout: float) -> list[Machine]:
-    from gpuvitals.cli.cluster.asking import for_each  # slow to import
+    from gpuvitals.cli.cluster.asking import each_once, for_each  # slow to import
 
-    return for_each(daemons, lambda daemon: read_remote(daemon, timeout))
+    found = for_each(daemons, lambda daemon: read_remote(daemon, timeout))
+    return each_once(daemons, found, lambda machine: not machine.overview)[0]
 
 
 class LocalFeed:

@@ -108,6 +108,7 @@ class ClusterView:
 
     def __init__(self, machines: list[Machine], me: Sequence[str]) -> None:
         self._list, self._me = View(machines, me), me
+        self._rows = {place: place for place in range(len(machines))}  # where each is in the list
         self._grid: Grid | None = None  # while it is on the screen
         self._wants_grid: bool | None = None  # once the user has chosen
         self._selected: int | None = None  # None stands for the worst
@@ -115,12 +116,20 @@ class ClusterView:
         self._opened: View | None = None
 
     def is_open(self, place: int) -> bool:
-        return self._opened is not None and place == self._selected
+        return self._opened is not None and self._rows[place] == self._selected
 
     def update(self, place: int, machine: Machine) -> None:
-        self._list.update(place, machine)
+        if place not in self._rows:
+            return
+        self._list.update(self._rows[place], machine)
         if self._opened and self.is_open(place):
             self._opened.update(0, machine)
+
+    def remove(self, place: int | None) -> None:
+        if place is not None and place in self._rows:
+            del self._list.machines[self._rows.pop(place)]
+            self._rows = {each: row for row, each in enumerate(self._rows)}
+            self._selected = self._opened = self._grid = None
 
     def press(self, key: str, character: str) -> bool:
         view = self._opened or self._list
