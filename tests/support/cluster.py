@@ -8,6 +8,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
+from gpuvitals.api.decoding import Failure
+from gpuvitals.api.requests import DAEMON_HEADER
 from gpuvitals.cli.main import cli
 from gpuvitals.model.errors import UserError
 from gpuvitals.outputs import documents
@@ -21,7 +23,7 @@ SILENT = None
 
 def _answer(machine, route, query):
     if isinstance(machine, bytes):
-        return 200, machine
+        return 400 if machine.startswith(b'{"error"') else 200, machine
     snapshot = getattr(machine, "snapshot", machine)
     if route in ("status", "tasks") and not query:
         return 200, documents.encode(getattr(documents, f"{route}_document")(snapshot))
@@ -29,7 +31,7 @@ def _answer(machine, route, query):
     try:
         return 200, queries.answer(parse_query(route, dict(parse_qsl(query))))
     except UserError as error:
-        return 400, msgspec.json.encode({"error": str(error)})
+        return 400, msgspec.json.encode(Failure.of(error))
 
 
 @contextmanager
@@ -61,7 +63,9 @@ def cluster(machines):
                 await reader.read()
             else:
                 status, body = _answer(machines[name], route, url.query)
-                head = f"HTTP/1.1 {status} X\r\nContent-Length: {len(body)}\r\n\r\n"
+                identity = "" if isinstance(machines[name], bytes) else name
+                head = f"HTTP/1.1 {status} X\r\nContent-Length: {len(body)}\r\n"
+                head += f"{DAEMON_HEADER}: {identity}\r\n\r\n"
                 writer.write(head.encode() + body)
                 await writer.drain()
         writer.close()

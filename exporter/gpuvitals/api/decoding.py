@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from gpuvitals.model.errors import UserError
+from gpuvitals.model.errors import NotFoundError, UserError
 
 T = TypeVar("T")
 
@@ -25,10 +25,15 @@ _CONTROL = re.compile(
 )
 
 
-class Failure(Struct):
+class Failure(Struct, omit_defaults=True):
     """The answer to a request that was refused."""
 
     error: str | None = None
+    not_found: bool = False
+
+    @classmethod
+    def of(cls, error: UserError) -> "Failure":
+        return cls(str(error), isinstance(error, NotFoundError))
 
 
 class BadAnswerError(UserError):
@@ -39,8 +44,8 @@ def decode(answer: bytes, kind: type[T], sender: str) -> T:
     """Raises UserError with the daemon's own message if the answer is a Failure."""
     answer = _CONTROL.sub(lambda found: found[0] if found[0] == rb"\\" else rb"\ufffd", answer)
     try:
-        if error := msgspec.json.decode(answer, type=Failure).error:
-            raise UserError(error)
+        if (failure := msgspec.json.decode(answer, type=Failure)).error:
+            raise (NotFoundError if failure.not_found else UserError)(failure.error)
         return msgspec.json.decode(answer, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         old = "missing required field" in str(error)

@@ -150,8 +150,13 @@ class RemoteDaemon:
         status, body = await self._get(path, timeout)
         if status == 200:
             return decode(body, kind, self.name)
-        with suppress(BadAnswerError):
-            decode(body, Failure, self.name)  # raises the daemon's own message, if it sent one
+        try:
+            with suppress(BadAnswerError):
+                decode(body, Failure, self.name)  # raises the daemon's own message, if it sent one
+        except UserError as error:
+            if self.identity:
+                raise
+            raise UserError(f"{self.name} runs an older gpuvitals, which says: {error}") from error
         hint = ": try https://" if status == 400 and not self._secure else ""
         other = f"answers with HTTP status {status}{hint}"
         raise UserError(f"{self.name} {_REFUSALS.get(status, other)}")

@@ -16,8 +16,6 @@ from gpuvitals.model.problems import HoldReason
 
 # Random for each run of a daemon. It shows that two URLs lead to the same one.
 DAEMON_HEADER = "Gpuvitals-Daemon"
-# Never reword these. By them, a client knows that a daemon of any release lacks a task or a card.
-UNKNOWN_TASK, UNKNOWN_CARD = "no task is named", "is not a card's number"
 
 
 class Request(Struct, tag_field="command", omit_defaults=True, forbid_unknown_fields=True):

@@ -98,7 +98,7 @@ def answer(
         with _one_at_a_time:
             return encode(document(seen_by(reader, monitor.snapshot())))
     except UserError as error:
-        return encode(Failure(str(error)))
+        return encode(Failure.of(error))
 
 
 def _query(queries: Queries, request: Query, reader: Reader | None) -> bytes:

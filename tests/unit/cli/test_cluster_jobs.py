@@ -207,6 +207,13 @@ def test_a_name_that_no_machine_knows_is_an_error(machines, command):
             command(machines | {"gpu9": b"x"}, *words)
 
 
+def test_the_words_of_an_error_do_not_excuse_a_machine(machines, capsys):
+    with cluster(machines | {"old": b"""{"error": "no task is named '42'"}"""}) as at:
+        status, text, _ = run(capsys, "tasks", "42", f"--url={at}gpu1", f"--url={at}old")
+    assert status == 2
+    assert f"Missing: {at}old: runs an older gpuvitals, which says: no task is named '42'" in text
+
+
 def test_a_job_on_one_of_the_machines_gets_its_whole_report(machines, command):
     machines["gpu2"].allocate(0, 7, GIB, job("43"))
     text = command(machines, "report", "--task=43")

@@ -65,7 +65,7 @@ def test_the_bill_adds_up_the_machines_and_names_those_that_it_lacks(machines, c
     assert bill["sum"]["total"]["gpu_hours"] == sum(each["total"]["gpu_hours"] for each in own)
     for said in text, as_csv[2]:
         assert "The sum lacks 2 of 5 machines." in said
-        assert f"Missing: {at}gpu[4-5]: is too old for --until" in said
+        assert f"Missing: {at}gpu[4-5]: runs an older gpuvitals, which says: 'until' is" in said
         assert "gpu3: no use is recorded" in said and "gpu2: not in the cost" in said
     rows = list(csv.DictReader(io.StringIO(as_csv[1])))
     assert [(row["user"], float(row["gpu_hours"])) for row in rows] == [

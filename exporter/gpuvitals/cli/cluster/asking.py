@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
@@ -16,7 +15,7 @@ from gpuvitals.api.overview import NoAnswer
 from gpuvitals.api.requests import Request
 from gpuvitals.cli.cluster.names import fold, shown_names
 from gpuvitals.cli.terminal import width
-from gpuvitals.model.errors import UserError
+from gpuvitals.model.errors import NotFoundError, UserError
 from gpuvitals.model.text import clean
 from gpuvitals.platform.sockets import allow_many_connections
 
@@ -104,8 +103,11 @@ def folded(found: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 def reason(address: str, error: str) -> str:
     """Without the machine's name, so that equal errors fold."""
-    unknown = re.match(r"'(\w+)' is not one of ", error)  # a request's argument
-    return f"is too old for --{unknown[1]}" if unknown else error.removeprefix(f"{address} ")
+    return error.removeprefix(f"{address} ")
+
+
+class NotThere(NoAnswer, frozen=True):
+    """Most machines do not have the one task or card that was asked for. That is no error."""
 
 
 class Answers(Generic[T]):
@@ -116,17 +118,11 @@ class Answers(Generic[T]):
 
     def __init__(self, machines: list[Answer[T] | NoAnswer], repeated: Sequence[str]) -> None:
         self.machines, self.repeated = machines, repeated
-        self.errors = {m.url: reason(m.url, m.error) for m in machines if isinstance(m, NoAnswer)}
+        self.errors = {m.url: reason(m.url, m.error) for m in machines if type(m) is NoAnswer}
         hosts = [getattr(getattr(m, "document", None), "hostname", "") for m in machines]
         urls = [machine.url for machine in machines]
         self.names = dict(zip(urls, shown_names(urls, hosts), strict=True))
         self.documents = {self.names[m.url]: m.document for m in machines if isinstance(m, Answer)}
-
-    def ignore(self, *errors: str) -> Answers[T]:
-        """Most machines do not have the one task or card that was asked for."""
-        found = self.errors.items()
-        self.errors = {url: text for url, text in found if not any(e in text for e in errors)}
-        return self
 
     def remarks(self) -> list[str]:
         """Which machines are missing, and what the others say is missing from their answers."""
@@ -183,10 +179,12 @@ def ask_all(
     async def ask(daemon: RemoteDaemon) -> Answer[T] | NoAnswer:
         try:
             return Answer(daemon.name, keep(await daemon.ask(request, kind, timeout)))
+        except NotFoundError as error:
+            return NotThere(daemon.name, str(error))
         except UserError as error:
             return NoAnswer(daemon.name, str(error))
         except UnicodeEncodeError as error:
             raise UserError(f"{clean(error.object)!r} is not valid UTF-8") from error
 
     found = for_each(daemons, ask)
-    return Answers(*each_once(daemons, found, lambda each: isinstance(each, NoAnswer)))
+    return Answers(*each_once(daemons, found, lambda each: type(each) is NoAnswer))

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from gpuvitals.api.cluster import Answer, Readings
 from gpuvitals.api.remote_daemon import RemoteDaemon
 from gpuvitals.api.reports import TaskReport
-from gpuvitals.api.requests import UNKNOWN_TASK, ReportRequest, StatusRequest, TasksRequest
+from gpuvitals.api.requests import ReportRequest, StatusRequest, TasksRequest
 from gpuvitals.api.tasks import Task, Tasks
-from gpuvitals.cli.cluster.asking import Answers, ask_all
+from gpuvitals.cli.cluster.asking import Answers, NotThere, ask_all
 from gpuvitals.model.errors import UserError
 from gpuvitals.model.text import clean
 from gpuvitals.tasks.cluster_jobs import ClusterJob, cluster_jobs, shared_name
@@ -25,7 +25,7 @@ def ask_for_job(
     timeout: float,
 ) -> Answers[D]:
     """Only one machine knows a pod's or a rank's name. So all are then asked for its job."""
-    answers: Answers[D] = ask_all(daemons, request, kind, timeout).ignore(UNKNOWN_TASK)
+    answers: Answers[D] = ask_all(daemons, request, kind, timeout)
     jobs = cluster_jobs({name: each.tasks for name, each in answers.documents.items()})
     if not jobs and not answers.documents:
         unknown = f"no machine that answers has a task named {clean(request.task or '')!r}"
@@ -43,9 +43,9 @@ def ask_for_job(
         if isinstance(before, Answer) and isinstance(each, Answer):
             known = {task.id for task in each.document.tasks}
             each.document.tasks.extend(t for t in before.document.tasks if t.id not in known)
-        if isinstance(each, Answer) or UNKNOWN_TASK not in each.error:
+        if not isinstance(each, NotThere):
             machines[each.url] = each
-    return Answers(list(machines.values()), answers.repeated).ignore(UNKNOWN_TASK)
+    return Answers(list(machines.values()), answers.repeated)
 
 
 def ask_readings(

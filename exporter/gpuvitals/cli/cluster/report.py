@@ -11,7 +11,7 @@ from gpuvitals.api.cluster import MachinesWithJobs
 from gpuvitals.api.overview import Machines
 from gpuvitals.api.remote_daemon import RemoteDaemon
 from gpuvitals.api.reports import CardReport, MachineReport, TaskReport
-from gpuvitals.api.requests import UNKNOWN_CARD, ReportRequest
+from gpuvitals.api.requests import ReportRequest
 from gpuvitals.api.tasks import Task
 from gpuvitals.cli.client import remotes, timeout_of
 from gpuvitals.cli.cluster import job_text, report_layout
@@ -108,7 +108,7 @@ def _card(
     daemons: Sequence[RemoteDaemon], request: ReportRequest, timeout: float, public: bool
 ) -> Made:
     """A UUID or a serial finds the card wherever it is or has been."""
-    answers = ask_all(daemons, request, CardReport, timeout).ignore(UNKNOWN_CARD)
+    answers = ask_all(daemons, request, CardReport, timeout)
     if not answers.documents:
         unknown = f"no machine that answers has the card {clean(request.gpu or '')!r}"
         raise UserError(". ".join([unknown, *answers.remarks()]))

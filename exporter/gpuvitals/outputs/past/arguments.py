@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuvitals.api.requests import UNKNOWN_CARD
 from gpuvitals.cards.history.records import CardLife
 from gpuvitals.engine.snapshot import Snapshot
 from gpuvitals.faults.events import Event
-from gpuvitals.model.errors import UserError
+from gpuvitals.model.errors import NotFoundError, UserError
 from gpuvitals.model.host import device_address, is_card_named
 from gpuvitals.model.text import clean
 
@@ -50,9 +49,10 @@ def find_card(cards: list[KnownCard], name: str) -> KnownCard:
     found = found or list(filter(is_named, cards))
     if len(found) == 1:
         return found[0]
-    trouble = "fits several cards" if found else f"{UNKNOWN_CARD}, UUID, bus id or serial"
+    trouble = "fits several cards" if found else "is not a card's number, UUID, bus id or serial"
     listed = ", ".join(
         f"{c.life.uuid} (removed)" if c.gpu is None else f"{c.gpu} ({c.life.uuid or c.pci_bus_id})"
         for c in found or cards
     )
-    raise UserError(f"{clean(name)!r} {trouble}. The cards are: {listed or 'none'}")
+    kind = UserError if found else NotFoundError
+    raise kind(f"{clean(name)!r} {trouble}. The cards are: {listed or 'none'}")

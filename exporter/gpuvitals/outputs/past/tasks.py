@@ -7,10 +7,10 @@ from difflib import get_close_matches
 
 from msgspec import structs
 
-from gpuvitals.api.requests import UNKNOWN_TASK, TasksRequest
+from gpuvitals.api.requests import TasksRequest
 from gpuvitals.api.tasks import Tasks
 from gpuvitals.engine.snapshot import Snapshot
-from gpuvitals.model.errors import UserError
+from gpuvitals.model.errors import NotFoundError, UserError
 from gpuvitals.model.text import clean
 from gpuvitals.outputs.documents import TaskDocuments, encoded_early, tasks_document
 from gpuvitals.outputs.past.notes import dropped_tasks, store_notes
@@ -73,8 +73,8 @@ def unknown_task(name: str, tasks: Iterable[TrackedTask], archive: Archive) -> U
     listed = (
         f"{'Similar' if near else 'The latest'} names: {', '.join((near or names)[:_MAX_NEAR])}"
     )
-    return UserError(
-        f"{UNKNOWN_TASK} {clean(name)!r}. {listed if names else 'No task is stored yet'}"
+    return NotFoundError(
+        f"no task is named {clean(name)!r}. {listed if names else 'No task is stored yet'}"
     )
 
 

@@ -67,7 +67,7 @@ def _respond(path: str, content: Callable[[], _Content], compress: bool) -> Resp
     try:
         headers, body = content()
     except UserError as error:
-        return Response(400, tuple(_JSON.items()), documents.encode(Failure(str(error))))
+        return Response(400, tuple(_JSON.items()), documents.encode(Failure.of(error)))
     except Exception:
         log.exception("cannot answer a request", path=path)
         return plain(500, "gpuvitals failed to write this answer. Its log says why.")
