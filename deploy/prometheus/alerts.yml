@@ -59,16 +59,25 @@ groups:
           max_over_time(gpuvitals_xid_last_timestamp_seconds[15m])
             <= on (job, instance) group_left () instance:gpuvitals_remedy:timestamp
 
-      # When each kind of draining problem began on a machine.
+      # When each kind of draining problem began on a machine. A recent one counts from its first
+      # alert. For one that began while Prometheus was not looking, the daemon gives the time.
       - record: instance_problem:gpuvitals_began:timestamp
         expr: |
-          min without (severity, drain, gpu, uuid, subject) (
-            problem:gpuvitals_open:timestamp{drain="true"}
-            or instance_problem:gpuvitals_began:timestamp and on (job, instance, problem) problem:gpuvitals_open:timestamp{drain="true"}
+          instance_problem:gpuvitals_began:timestamp and on (job, instance, problem) problem:gpuvitals_open:timestamp{drain="true"}
+          or min without (severity, drain, gpu, uuid, subject) (
+            gpuvitals_problem_start_timestamp_seconds < time() - 600 and problem:gpuvitals_open:timestamp
+            or problem:gpuvitals_open:timestamp{drain="true"}
           )
+
+      # The same, with a label for the ten minutes in which it began.
+      - record: instance_problem_period:gpuvitals_began:timestamp
+        expr: |
+          count_values without () ("period", floor(instance_problem:gpuvitals_began:timestamp{problem!="driver_mismatch"} / 600))
+          * ignoring (period) group_left () instance_problem:gpuvitals_began:timestamp
 
       # Five or more machines that got one problem within ten minutes, for as long as five have it.
       # The value is when the first got it. Machines that come a quarter of an hour later are a new event.
+      # The last part finds an event that began before or during an outage of Prometheus.
       - record: instance_problem:gpuvitals_shared:timestamp
         expr: |
           (instance_problem:gpuvitals_shared:timestamp and instance_problem:gpuvitals_began:timestamp)
@@ -82,6 +91,14 @@ groups:
               instance_problem:gpuvitals_began:timestamp{problem!="driver_mismatch"} > time() - 600
               unless instance_problem:gpuvitals_shared:timestamp
             ) >= 5
+          )
+          or max without (period) (
+            0 * instance_problem_period:gpuvitals_began:timestamp + on (job, cluster, problem, period) group_left () (
+              floor(min by (job, cluster, problem, period) (instance_problem_period:gpuvitals_began:timestamp))
+              and count by (job, cluster, problem, period) (
+                instance_problem_period:gpuvitals_began:timestamp unless ignoring (period) instance_problem:gpuvitals_shared:timestamp
+              ) >= 5
+            )
           )
 
       - alert: GpuManyMachines
@@ -1010,10 +1027,14 @@ groups:
         expr: time() - instance_problem:gpuvitals_drain:timestamp and on (job, instance) gpuvitals_node_ok == 1
 
       # When a machine's drain began, and its first problem. It lasts while the machine is switched off.
+      # After an outage of Prometheus, it goes on if the daemon has had that problem all the time.
       - record: instance_problem:gpuvitals_drain:timestamp
         expr: |
           (
             instance_problem:gpuvitals_drain:timestamp and on (job, instance) instance:gpuvitals:up
+            or on (job, instance)
+            last_over_time(instance_problem:gpuvitals_drain:timestamp[1d])
+              >= min without (severity, drain, gpu, uuid, subject) (gpuvitals_problem_start_timestamp_seconds)
             or on (job, instance)
             topk by (job, instance) (1, instance_problem:gpuvitals_began:timestamp) * 0 + time()
           )

@@ -37,10 +37,15 @@ groups:
         <= on (job, instance) group_left () instance:gpuvitals_remedy:timestamp
   - record: instance_problem:gpuvitals_began:timestamp
     expr: |
-      min without (severity, drain, gpu, uuid, subject) (
-        problem:gpuvitals_open:timestamp{drain="true"}
-        or instance_problem:gpuvitals_began:timestamp and on (job, instance, problem) problem:gpuvitals_open:timestamp{drain="true"}
+      instance_problem:gpuvitals_began:timestamp and on (job, instance, problem) problem:gpuvitals_open:timestamp{drain="true"}
+      or min without (severity, drain, gpu, uuid, subject) (
+        gpuvitals_problem_start_timestamp_seconds < time() - 600 and problem:gpuvitals_open:timestamp
+        or problem:gpuvitals_open:timestamp{drain="true"}
       )
+  - record: instance_problem_period:gpuvitals_began:timestamp
+    expr: |
+      count_values without () ("period", floor(instance_problem:gpuvitals_began:timestamp{problem!="driver_mismatch"} / 600))
+      * ignoring (period) group_left () instance_problem:gpuvitals_began:timestamp
   - alert: GpuNeedsInspection
     expr: uuid_action:gpuvitals_alerting_verdict:timestamp{action="inspect_hardware"}
     labels:
@@ -842,6 +847,9 @@ groups:
     expr: |
       (
         instance_problem:gpuvitals_drain:timestamp and on (job, instance) instance:gpuvitals:up
+        or on (job, instance)
+        last_over_time(instance_problem:gpuvitals_drain:timestamp[1d])
+          >= min without (severity, drain, gpu, uuid, subject) (gpuvitals_problem_start_timestamp_seconds)
         or on (job, instance)
         topk by (job, instance) (1, instance_problem:gpuvitals_began:timestamp) * 0 + time()
       )

@@ -16,6 +16,14 @@ groups:
           unless instance_problem:gpuvitals_shared:timestamp
         ) >= 5
       )
+      or max without (period) (
+        0 * instance_problem_period:gpuvitals_began:timestamp + on (job, cluster, problem, period) group_left () (
+          floor(min by (job, cluster, problem, period) (instance_problem_period:gpuvitals_began:timestamp))
+          and count by (job, cluster, problem, period) (
+            instance_problem_period:gpuvitals_began:timestamp unless ignoring (period) instance_problem:gpuvitals_shared:timestamp
+          ) >= 5
+        )
+      )
   - alert: GpuManyMachines
     expr: count_values by (job, cluster, problem) ("began", last_over_time(instance_problem:gpuvitals_shared:timestamp[3m]))
     labels:

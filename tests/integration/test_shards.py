@@ -110,7 +110,8 @@ def by_labels(rows):
     """Labels and values. Each server has its own moments of evaluation, so times are left out."""
     found = {}
     for row in rows:
-        labels = {k: v for k, v in row["metric"].items() if k not in ("__name__", "began")}
+        left_out = "__name__", "began", "period"
+        labels = {k: v for k, v in row["metric"].items() if k not in left_out}
         values = [float(value) for _, value in row.get("values") or [row["value"]]]
         found[str(sorted(labels.items()))] = [
             0 if abs(value - time.time()) < 900 else value for value in values

@@ -127,6 +127,42 @@ tests:
       - {alertname: GpuOneOfMany, eval_time: 1m}
       - {alertname: GpuOneOfMany, eval_time: 12m}
 
+  - name: after an outage of Prometheus, only the machines that got their problem together are one alert
+    interval: 1m
+    input_series:
+      - {series: 'gpuvitals_problem{job="gpus",instance="n1",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="n1",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 0x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="n2",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="n2",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 1000x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="n3",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="n3",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 2000x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="n4",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="n4",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 3000x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="n5",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="n5",problem="gpu_verdict",severity="critical",drain="true"}', values: '_x120 4000x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="m1",problem="port_down",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="m1",problem="port_down",severity="critical",drain="true"}', values: '_x120 3010x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="m2",problem="port_down",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="m2",problem="port_down",severity="critical",drain="true"}', values: '_x120 3020x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="m3",problem="port_down",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="m3",problem="port_down",severity="critical",drain="true"}', values: '_x120 3030x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="m4",problem="port_down",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="m4",problem="port_down",severity="critical",drain="true"}', values: '_x120 3040x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="m5",problem="port_down",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="m5",problem="port_down",severity="critical",drain="true"}', values: '_x120 3050x9'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="m6",problem="port_down",severity="critical",drain="true"}', values: '_x120 1x9'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="m6",problem="port_down",severity="critical",drain="true"}', values: '_x120 6000x9'}
+    alert_rule_test:
+      - alertname: GpuManyMachines
+        eval_time: 120m
+        exp_alerts: &after_the_outage
+          - exp_labels: {job: gpus, severity: critical, problem: port_down, began: '3010'}
+            exp_annotations:
+              summary: "5 machines have port_down: m1, m2, m3, m4, m5"
+              description: Look for what they share, such as a switch, a rack's power or an upgrade.
+              runbook_url: docs/runbook.md#gpumanymachines
+      - {alertname: GpuManyMachines, eval_time: 129m, exp_alerts: *after_the_outage}
+
   - name: a card is slow in its latest test, until a better one
     interval: 1m
     input_series:
@@ -298,6 +334,30 @@ tests:
         eval_time: 50m
         exp_samples:
           - {labels: '{problem="gpu_missing"}', value: 2100}
+
+  - name: after an outage of Prometheus, a drain goes on if its problem is the same one
+    interval: 1m
+    input_series:
+      - {series: 'instance_problem:gpuvitals_drain:timestamp{job="gpus",instance="n1",problem="port_down"}', values: '_x2 120x3'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="n1",problem="port_down",severity="critical",drain="true"}', values: '_x30 1x4 stale'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="n1",problem="port_down",severity="critical",drain="true"}', values: '_x30 100x4 stale'}
+      - {series: 'gpuvitals_nvml_up{job="gpus",instance="n1"}', values: '_x30 1x10'}
+      - {series: 'up{job="gpus",instance="n1"}', values: '_x30 1x10'}
+      - {series: 'gpuvitals_node_ok{job="gpus",instance="n1"}', values: '_x30 0x4 1x5'}
+      - {series: 'instance_problem:gpuvitals_drain:timestamp{job="gpus",instance="n2",problem="port_down"}', values: '_x2 120x3'}
+      - {series: 'gpuvitals_problem{job="gpus",instance="n2",problem="port_down",severity="critical",drain="true"}', values: '_x30 1x10'}
+      - {series: 'gpuvitals_problem_start_timestamp_seconds{job="gpus",instance="n2",problem="port_down",severity="critical",drain="true"}', values: '_x30 1000x10'}
+      - {series: 'gpuvitals_nvml_up{job="gpus",instance="n2"}', values: '_x30 1x10'}
+      - {series: 'up{job="gpus",instance="n2"}', values: '_x30 1x10'}
+    promql_expr_test:
+      - expr: sum by (instance) (sum_over_time(instance_problem:gpuvitals_new_drain:info[20m]))
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{instance="n2"}', value: 1}
+      - expr: sum by (instance) (sum_over_time(instance_problem:gpuvitals_repair:seconds[1h]))
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{instance="n1"}', value: 1980}
 
   - name: a storm is one fault, a program's Xid is none, and a job on two faulty cards is one job
     interval: 1m

@@ -147,6 +147,9 @@ def test_each_problem_is_a_series_and_only_draining_ones_fail_the_node():
         ("nvml_hung", "critical", "true", "", "", "", 1),
         ("task_leak", "warning", "false", "0", "GPU-0", "train", 1),
     ]
+    old = scrape(problems=(replace(hung, since=1000.5), replace(leak, since=900)))
+    starts = old.all("problem_start_timestamp_seconds")
+    assert [(s.labels["problem"], s.value) for s in starts] == [("nvml_hung", 1000.5)]
 
 
 def test_dropped_log_lines_are_counted():

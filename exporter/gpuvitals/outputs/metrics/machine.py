@@ -56,6 +56,9 @@ PROBLEM_STARTING = family(
     PROBLEM.labels,
     "there is one",
 )
+PROBLEM_START = family(
+    "problem_start_timestamp_seconds", "When the problem began.", PROBLEM.labels, "it drains"
+)
 NODE_OK = family(
     "node_ok", "0 if a problem drains the node.", present="it is 0, or the daemon is ready"
 )
@@ -101,3 +104,4 @@ def collect_problems(snapshot: Snapshot) -> Iterator[Sample]:
         labels = each.problem, each.severity, drain, *card, each.subject
         yield PROBLEM, labels, 1
         yield PROBLEM_STARTING, labels, 1 if each.starting else None
+        yield PROBLEM_START, labels, each.since if each.drain else None
