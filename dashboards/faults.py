@@ -13,14 +13,18 @@ OF_THE_CARD = 'cause!~"app|info"'
 def _count(matchers: str, window: str = "$__range", seconds: str = "$__range_s") -> str:
     """Xids in a window. increase() would miss each first one, with which its series is born.
 
-    A series with nothing before the window counts in full, if its last Xid is in the window.
+    A series with nothing before the window counts from its first sample, if that has only older
+    Xids. Otherwise it counts in full, if its last Xid is in the window.
     The minute's allowance is for an Xid that came just before the window and was scraped in it.
     """
     errors = f"gpuvitals_xid_errors_total{{{matchers}}}"
     now = f"last_over_time({errors}[{window}])"
     before = f"last_over_time({errors}[1h] offset {window})"
-    recent = f"{_last(matchers, window)} > time() - {seconds} - 60"
-    return f"({now} - ({before} or {now} * 0)) > 0 and {recent}"
+    start = f"time() - {seconds} - 60"
+    earliest = f"min_over_time(gpuvitals_xid_last_timestamp_seconds{{{matchers}}}[{window}])"
+    first = f"min_over_time({errors}[{window}]) and {earliest} <= {start}"
+    recent = f"{_last(matchers, window)} > {start}"
+    return f"({now} - ({before} or {first} or {now} * 0)) > 0 and {recent}"
 
 
 def _last(matchers: str, window: str = "$__range") -> str:

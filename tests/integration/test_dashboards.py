@@ -169,3 +169,15 @@ def test_what_a_young_prometheus_shows_of_leaks_xids_and_awkward_names(staged):
 
     # A first Xid counts, although its series never rose. Yesterday's do not.
     assert column(View(staged, BOARDS["faults"], 300, 1), "Codes", "Xids", "xid") == {"31": 1}
+
+
+def test_a_machine_that_was_off_before_the_range_counts_only_its_new_xids(tmp_path):
+    def counted(server, count, last):
+        xids = (XidCount(scenes.card().uuid, 31, "app", "restart_app", count, last),)
+        site.snapshot = scenes.snapshot(xids=xids)
+        wait_for(lambda: server.query(f"gpuvitals_xid_errors_total == {count}"))
+        return column(View(server, BOARDS["faults"], 3000, 1), "Codes", "Xids", "xid")
+
+    with web.serving() as site, prometheus(tmp_path, scraping(f"127.0.0.1:{site.port}")) as server:
+        assert counted(server, 7, time.time() - 86400) == {}
+        assert counted(server, 9, time.time()) == {"31": 2}
