@@ -28,21 +28,27 @@ class Notifier:
         rate_limit: RateLimit = _RATE_LIMIT,
         on_change: Callable[[frozenset[str]], None] = lambda _: None,
     ) -> None:
-        self._on_change = on_change
+        self._folder, self._on_change = folder, on_change
         self.announced = frozenset(announced)
         self._open, targets = OpenProblems(self.announced), destinations(urls)
-        self._unsent = Unsent(folder, (each.id for each in targets))
+        self._unsent = Unsent(each.id for each in targets)
         self._senders = [Sender(each, self._unsent, rate_limit) for each in targets]
 
     def observe(self, snapshot: Snapshot) -> None:
         """Queue whatever is new. This never waits for a destination."""
+        if self._unsent.file is None and snapshot.store_up:  # no other daemon has the folder
+            self._unsent.open(self._folder / "unsent.json")
+            self._wake_senders()
         if new := self._open.notifications(snapshot):
             self._unsent.add(machine_name(snapshot), new)
-            for sender in self._senders:
-                sender.wake()
+            self._wake_senders()
         if self._unsent.saved and self._open.keys != self.announced:
             self.announced = frozenset(self._open.keys)
             self._on_change(self.announced)
+
+    def _wake_senders(self) -> None:
+        for sender in self._senders:
+            sender.wake()
 
     def close(self) -> None:
         """Stop sending. Wait briefly for a delivery in progress, so that it is recorded."""

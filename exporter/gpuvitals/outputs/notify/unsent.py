@@ -3,10 +3,12 @@
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from gpuvitals.outputs.notify.notifications import Notification
 from gpuvitals.platform.whole_file import write_whole
@@ -27,20 +29,25 @@ class Waiting(msgspec.Struct):
 class Unsent:
     """A URL that is new after a restart gets them too, since it may be the corrected one."""
 
-    def __init__(self, folder: Path, destinations: Iterable[str]) -> None:
-        self.saved = True  # whether the file has all that waits
-        self._file, self._destinations = folder / "unsent.json", set(destinations)
+    def __init__(self, destinations: Iterable[str]) -> None:
+        self.file: Path | None = None
+        self.saved = False  # whether the file has all that waits
+        self._destinations = set(destinations)
         self._lock = threading.Lock()
         self._waiting: list[Waiting] = []
+
+    def open(self, file: Path) -> None:
+        """Take over what an earlier daemon has left, and save from now on."""
+        left: list[Waiting] = []
         try:
-            self._waiting = msgspec.json.decode(self._file.read_bytes(), type=list[Waiting])
-        except FileNotFoundError:
-            return
+            with suppress(FileNotFoundError):
+                left = msgspec.json.decode(file.read_bytes(), type=list[Waiting])
         except (OSError, ValueError, msgspec.DecodeError) as error:
             log.warning("cannot read the unsent notifications", error=str(error))
-        for each in self._waiting:
-            each.before_restart = True
-        self._save()
+        with self._lock:
+            self._waiting[:0] = (replace(each, before_restart=True) for each in left)
+            self.file = file
+            self._save()
 
     def add(self, machine: str, new: Sequence[Notification]) -> None:
         with self._lock:
@@ -60,8 +67,10 @@ class Unsent:
     def _save(self) -> None:
         left = [each for each in self._waiting if self._destinations - each.reached]
         self._waiting = left[-_MAX_WAITING:]
+        if self.file is None:
+            return
         try:
-            write_whole(self._file, msgspec.json.encode(self._waiting), 0o600)
+            write_whole(self.file, msgspec.json.encode(self._waiting), 0o600)
             self.saved = True
         except OSError as error:
             self.saved = False

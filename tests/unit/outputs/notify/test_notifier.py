@@ -8,6 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from gpuvitals.model.errors import UserError
+from gpuvitals.model.problems import Notice
 from gpuvitals.outputs.notify.destination import UrlCheck
 from gpuvitals.outputs.notify.notifier import Notifier
 from gpuvitals.outputs.notify.sender import RateLimit
@@ -85,6 +86,19 @@ def test_a_message_that_cannot_be_saved_is_sent_and_is_new_after_a_restart(
         notifier.observe(BROKEN)
         wait_for(lambda: hook.messages)
     assert notifier.announced == frozenset()
+
+
+def test_the_file_is_left_alone_while_another_daemon_has_the_folder(notifying, hook, tmp_path):
+    with receiver() as down, notifying(down.url) as first, notifying(hook.url) as second:
+        down.status = 503
+        first.observe(BROKEN)
+        saved = (tmp_path / "unsent.json").read_bytes()
+        second.observe(snapshot(driver=MISMATCH, notices=(Notice("store", "another daemon"),)))
+        wait_for(lambda: hook.messages)
+        assert (tmp_path / "unsent.json").read_bytes() == saved
+        first.close()
+        second.observe(snapshot(driver=MISMATCH))
+        wait_for(lambda: any("GPU 0 needs a reboot" in m["title"] for m in hook.messages))
 
 
 @pytest.mark.parametrize("damage", [b"", b'[{"machine": 1}]', b'[{"machine": "\xff"}]'])
