@@ -1,6 +1,6 @@
 """`gpuvitals status`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -8,7 +8,7 @@ import click
 
 from gpuvitals.api.events import LiveEvent
 from gpuvitals.api.requests import StatusRequest
-from gpuvitals.api.status import Card, Status
+from gpuvitals.api.status import Allocation, Card, Status
 from gpuvitals.cli.client import ask, asks_many, client_flags, remotes, timeout_of
 from gpuvitals.cli.options import json_flag
 from gpuvitals.cli.terminal import LEVELS, echo, print_json
@@ -17,7 +17,7 @@ from gpuvitals.model.errors import UserError
 from gpuvitals.model.problems import Problem
 from gpuvitals.model.text import first_few, or_dash, size, zoned_time
 from gpuvitals.outputs.ports import port_groups
-from gpuvitals.outputs.problem_text import affected, level_of
+from gpuvitals.outputs.problem_text import affected, level_of, listed
 
 _INCIDENTS = 8
 _BRIEF_PROBLEMS = 5
@@ -69,7 +69,7 @@ def _headline(status: Status) -> Iterator[str]:
         yield f"NVML: {nvml.state}{until}" + (f": {nvml.detail}" if nvml.detail else "")
 
 
-def _card(card: Card) -> Iterator[str]:
+def _card(card: Card, allocations: Iterable[Allocation]) -> Iterator[str]:
     facts = [click.style(card.state.text, fg=LEVELS[card.state.level][1] or None)]
     if card.action != "none":
         facts.append(f"action: {card.action}")
@@ -81,6 +81,8 @@ def _card(card: Card) -> Iterator[str]:
         facts.append(f"{card.temperature_celsius:.0f} C")
     yield click.style(f"GPU {card.gpu}", bold=True) + f"  {card.name}"
     yield "  " + ", ".join(facts)
+    if holders := dict.fromkeys(each.owner for each in allocations if each.uuid == card.uuid):
+        yield f"  held by {listed(holders)}"
     for label, reasons in ("because", card.reasons), ("warning", card.warnings):
         for reason in reasons:
             yield f"  {label}: {reason.detail} (since {_when(reason.since)})"
@@ -107,7 +109,7 @@ def report_lines(status: Status) -> Iterator[str]:
     yield from _headline(status)
     for card in status.cards:
         yield ""
-        yield from _card(card)
+        yield from _card(card, status.allocations)
     if status.ports:
         yield "\nPorts"
         for state, names in port_groups(status.ports):

@@ -1,7 +1,9 @@
 """A problem in words. It needs no snapshot, so commands use it too."""
 
+from collections.abc import Iterable
+
 from gpuvitals.api.state import Level
-from gpuvitals.model.owner import named
+from gpuvitals.model.owner import Owner, named
 from gpuvitals.model.problems import Problem
 from gpuvitals.model.text import first_few
 
@@ -13,12 +15,17 @@ def level_of(problem: Problem) -> Level:
     return "unknown" if blind else problem.severity
 
 
+def listed(owners: Iterable[Owner]) -> str:
+    """The first few tasks, each with its user."""
+    names = [named(o) + (f" (user {o.user})" if o.user else "") for o in owners]
+    return ", ".join(first_few(names, _MAX_NAMED))
+
+
 def affected(problem: Problem) -> str:
     """A sentence on whose work a problem touches, unless it is about that one task."""
     if all(owner.task == problem.subject for owner in problem.tasks):
         return ""
-    names = [named(o) + (f" (user {o.user})" if o.user else "") for o in problem.tasks]
-    return f"Affected: {', '.join(first_few(names, _MAX_NAMED))}."
+    return f"Affected: {listed(problem.tasks)}."
 
 
 def explanation(problem: Problem) -> str:

@@ -1,7 +1,9 @@
 import click
 
+from gpuvitals.api.status import Allocation
 from gpuvitals.cli.status import report_lines
 from gpuvitals.cli.terminal import wrap
+from gpuvitals.model.owner import Owner
 from gpuvitals.model.text import zoned_time
 from gpuvitals.outputs.documents import status_document
 from tests.support.scenes import NOW, card, snapshot, task, through_json, verdict
@@ -34,3 +36,15 @@ def test_a_card_shows_no_uuid_and_an_action_only_if_it_needs_one():
 def test_the_count_of_running_tasks_is_that_of_the_pages_list():
     tasks = task("job", 0), task("job", 1), task("other", 1), task("Xorg", desktop=True)
     assert lines(cards=(card(0), card(1)), tasks=tasks)[0].endswith("2 tasks are running.")
+
+
+def test_a_card_names_the_jobs_that_hold_it_even_with_no_process():
+    job, pod = Owner("slurm", "", "77", user="ada"), Owner("kubernetes", "", "ml/a/main")
+    held = ("GPU-0", "", job), ("GPU-2", "1", job), ("GPU-2", "2", job), ("GPU-2", "3", pod)
+    allocations = tuple(Allocation(*each, NOW) for each in held)
+    text = "\n".join(lines(cards=(card(0), card(1), card(2)), allocations=allocations))
+    assert [each.splitlines()[2:] for each in text.split("\n\n")[1:]] == [
+        ["  held by Job 77 (user ada)"],
+        [],
+        ["  held by Job 77 (user ada), ml/a/main"],
+    ]
