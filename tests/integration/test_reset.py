@@ -87,3 +87,11 @@ def test_a_job_on_the_card_or_on_a_peer_prevents_it(pair, capability, card, word
     done = gpuvitals("reset", card, "--simulation", pair.folder)
     assert done.returncode == 2 and f"nothing was reset, because of {words}" in done.stderr
     assert smi_calls(pair) == []
+
+
+@pytest.mark.parametrize("card", ["1", "all"])
+def test_without_a_driver_it_says_so_and_does_not_blame_the_cards_name(pair, card):
+    pair.unload_module()
+    done = gpuvitals("reset", card, "--simulation", pair.folder)
+    assert done.returncode == 2 and done.stderr.startswith("gpuvitals: no card can be reset: ")
+    assert "gpuvitals doctor" in done.stderr and smi_calls(pair) == []

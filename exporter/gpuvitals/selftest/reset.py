@@ -39,6 +39,9 @@ def plan_reset(watch: Watch, users: Users, names: Sequence[str]) -> Reset:
     def reading(card: CardRecord, key: str) -> float | None:
         return found.values.get(key) if (found := watch.readings.get(card.uuid)) else None
 
+    if not watch.inventory.cards:
+        cause = watch.inventory.nvml.detail or "the driver lists none"
+        raise UserError(f"no card can be reset: {cause}. Run `gpuvitals doctor`")
     named = [card for name in names for card in watch.inventory.by_name(name)]
     # A card that does not answer may have links.
     linked = [
