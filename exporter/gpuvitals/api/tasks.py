@@ -187,6 +187,7 @@ class AppConfig(Struct):
     project: str
     xml: str
     notes: list[str]
+    file: str = ""  # where to save it. Empty if BOINC's data folder is not one of this machine
 
 
 class Tasks(Struct):

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from gpuvitals.api.tasks import App, Tasks
 from gpuvitals.cli.tasks.app_config import app_configs, gpu_usage
+from gpuvitals.cli.tasks.tables import sections
 from gpuvitals.outputs.documents import TaskDocuments
 from tests.support import scenes
 
@@ -87,3 +88,17 @@ def test_the_present_files_other_settings_are_kept(merged, encoding):
 def test_a_file_that_was_not_merged_is_named(merged, content, local, cause):
     note = merged(content, local).notes[-1]
     assert cause in note and "Copy its other settings" in note
+
+
+def test_the_full_path_is_given_only_if_this_machine_has_the_data_folder(tmp_path):
+    def said(folder, local):
+        found = configs([app("a", 2)], str(folder), local)
+        document = Tasks([], [], None, True, app_configs=found)
+        return " ".join(" ".join(sections(document, False, False)).split())
+
+    file = tmp_path / "projects/einstein/app_config.xml"
+    assert f"Save this as {file}, then" in said(tmp_path, True)
+    for folder, local in (tmp_path, False), (tmp_path / "in a container", True), ("", True):
+        text = said(folder, local)
+        assert "Save this as projects/einstein/app_config.xml in BOINC's data folder" in text
+        assert "Copy its other settings" in text

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from gpuvitals.api.tasks import App, AppConfig, Tasks
 from gpuvitals.model.errors import UserError
 from gpuvitals.outputs.fits import run_at_once
+from gpuvitals.platform.host_files import exists
 from gpuvitals.platform.text_files import TextFile
 
 _MAX_BYTES = 1 << 20
@@ -60,12 +61,18 @@ def _existing(file: Path | None) -> tuple[ElementTree.Element | None, str]:
     if file is None:
         return None, f"An existing app_config.xml was not read. {caution}"
     try:
-        file.parents[2].stat()  # the data folder, which may be in a container
         root = _parse(file) if file.is_file() else None
     except (OSError, UserError, ElementTree.ParseError) as error:
         cause = getattr(error, "strerror", None) or error
         return None, f"{file} cannot be read ({cause}). {caution}"
     return root, "" if root is None else "The other settings of your present file are kept."
+
+
+def _file(document: Tasks, project: str) -> Path | None:
+    """None if the data folder is unknown, or is a container's."""
+    folders = (task.data_dir for task in document.tasks if task.project == project)
+    folder = next(filter(None, folders), "")
+    return Path(folder, "projects", project, "app_config.xml") if exists(folder) else None
 
 
 def app_configs(document: Tasks, local: bool) -> Iterator[AppConfig]:
@@ -75,15 +82,12 @@ def app_configs(document: Tasks, local: bool) -> Iterator[AppConfig]:
         if app.app_name_known and (app.run_at_once or 0) > 0:
             projects.setdefault(app.project, {})[app.app] = app
     for project, apps in sorted(projects.items()):
-        folders = (t.data_dir for t in document.tasks if t.project == project)
-        folder = next(filter(None, folders), None) if local else None
-        root, note = _existing(
-            Path(folder, "projects", project, "app_config.xml") if folder else None
-        )
+        file = _file(document, project) if local else None
+        root, note = _existing(file)
         root, notes = ElementTree.Element("app_config") if root is None else root, []
         for name, app in sorted(apps.items()):
             _set(root, name, app.run_at_once or 1)
             notes.append(run_at_once(app))
         ElementTree.indent(root)
         xml = ElementTree.tostring(root, "unicode")
-        yield AppConfig(project, xml, [*notes, *filter(None, [note])])
+        yield AppConfig(project, xml, [*notes, *filter(None, [note])], str(file or ""))

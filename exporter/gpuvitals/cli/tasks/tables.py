@@ -128,9 +128,9 @@ def _advice(tasks: Sequence[Task], document: Tasks) -> Iterator[str]:
 
 
 def _config(config: AppConfig) -> str:
+    inside = f"projects/{config.project or 'PROJECT'}/app_config.xml in BOINC's data folder"
     text = (
-        f"{' '.join(config.notes)} Save this as "
-        f"projects/{config.project or 'PROJECT'}/app_config.xml in BOINC's data folder, "
+        f"{' '.join(config.notes)} Save this as {config.file or inside}, "
         "then run `boinccmd --read_cc_config`:"
     )
     xml = "\n".join(clean(line, len(line)) for line in config.xml.split("\n"))
