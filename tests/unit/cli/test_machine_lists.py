@@ -84,7 +84,7 @@ def test_pods_are_asked_by_their_address(tmp_path):
         (LISTS["sinfo"] + "train* up\n", "line 5 does not have the column NODELIST"),
         (f"{'NODELIST':20}\nalice,bob,carol,dave\n", "line 2 may lack machines"),
         (f"{'NODELIST':20}STATE\ngpu[001-002,004-012]idle\n", "line 2 may lack machines"),
-        (PODS.replace("10.4.0.7", "<none>  "), "line 2: "),
+        (PODS.replace("10.4.0.7", "<none>  "), "line 2 has no IP yet"),
         ("gpu1\ngpu[2-\n", "line 2: 'gpu\\[2-' is not a range"),
     ],
 )

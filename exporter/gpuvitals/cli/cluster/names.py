@@ -131,6 +131,8 @@ def listed(text: str) -> Iterator[tuple[int, str]]:
             for number, line in lines[place + 1 :]:
                 if (cell := _cell(header, line, title)) is None:
                     raise UserError(f"line {number} does not have the column {title}")
+                if cell == "<none>":  # as for a pod that has not started
+                    raise UserError(f"line {number} has no {title} yet: wait, or remove the line")
                 yield from [(number, _entry(cell))] * bool(cell)
             return
     for number, line in lines:
