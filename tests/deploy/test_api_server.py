@@ -120,6 +120,12 @@ def test_the_guides_init_container_is_accepted_and_asks_for_the_jobs_cards(clust
     assert test["args"] == ["test"] and test["resources"] == work["resources"]
 
 
+def test_the_notes_name_every_label_that_a_node_needs(cluster):
+    cluster.install("notes", "--values", CHART / "values-gpu-operator.yaml")
+    notes = helm("get", "notes", "gpuvitals", f"--kubeconfig={cluster.config}", "-n=notes").stdout
+    assert re.findall(r"label\s(\S+)=true", notes) == [*PRESENT, CLIENT]
+
+
 def test_with_no_node_labels_and_a_web_config(cluster):
     cluster.install("everywhere", "--set-json=gpuNodes=[]", "--set=webConfig.secretName=web")
     wait_for(lambda: cluster.nodes_with_a_pod("everywhere") == {"cpu", *ALL_GPU_NODES}, 60)
