@@ -35,7 +35,7 @@ def detect(snapshot: Snapshot) -> Iterator[Problem]:
         blind = _blind("container", "gpuvitals needs a restart", snapshot.nvml.restart_would_help)
         yield replace(blind, rank=4, hides=("monitor_blind:nvml",))
     if title := _NVML.get(snapshot.nvml.state):
-        advice = "Run `gpuvitals doctor` to find the cause. The daemon keeps trying."
+        advice = "Run `gpuvitals doctor` to find the cause. gpuvitals keeps trying."
         blind = _blind("nvml", title, snapshot.nvml.detail, advice)
         checks = "check_failed:gpu_present", "check_failed:module_loaded"
         yield replace(blind, rank=3, hides=checks, starting=snapshot.booting)
