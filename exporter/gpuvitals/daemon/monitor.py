@@ -39,7 +39,7 @@ from gpuvitals.tasks.outcomes.client_exits import ClientExits
 from gpuvitals.tasks.outcomes.process_exits import ProcessExits
 from gpuvitals.tasks.owners import users
 from gpuvitals.tasks.owners.resolver import Owners
-from gpuvitals.tasks.task import ProcessUse
+from gpuvitals.tasks.task import Identity, ProcessUse
 
 if TYPE_CHECKING:
     from gpuvitals.store.folder import Store
@@ -169,18 +169,23 @@ class Monitor:
             self._nccl.follow(snapshot.tasks, snapshot.taken.monotonic)
 
     def _read_nvml(self, now: float) -> None:
+        known: dict[int, tuple[Identity, bool]] = {}  # a batch lists each process again and again
         for report in (*self._nvml.step(now), *self._nvml.new_status()):
             self._on_report(report)
             if isinstance(report, Memory):
-                processes = (self._use(each, now) for each in report.holders or ())
+                processes = (self._use(each, known, now) for each in report.holders or ())
                 self._apply(MemorySample(report, tuple(processes)))
             elif not isinstance(report, Failed):
                 self._apply(report)
 
-    def _use(self, listed: GpuProcess, now: float) -> ProcessUse:
-        identity = self._owners.identify(listed.pid, now)
-        watched = self._exits.watch(identity)
-        self._clients.watch(identity)
+    def _use(
+        self, listed: GpuProcess, known: dict[int, tuple[Identity, bool]], now: float
+    ) -> ProcessUse:
+        if listed.pid not in known:
+            identity = self._owners.identify(listed.pid, now)
+            known[listed.pid] = identity, self._exits.watch(identity)
+            self._clients.watch(identity)
+        identity, watched = known[listed.pid]
         return ProcessUse(
             identity, listed.memory_bytes, listed.graphics, listed.compute, watched=watched
         )

@@ -14,9 +14,8 @@ IDLE_MEMORY = 0.5       # with no process on the card, there is no spike to catc
 LISTS = 1.0             # after a large step, since a process is listed a moment after it allocates
 SMALL_STEP_LISTS = 2.0  # during slow growth, which can go on for hours
 
-# Changes of memory wait in the child, since each batch wakes the daemon. A new process does not.
-BATCH = 2.5             # one batch between two rounds
-JUMP_BATCH = 0.5        # a jump, or any change at a fixed --memory.interval
+# Changes of memory wait for the round, since each batch wakes the daemon. A new process does not.
+JUMP_BATCH = 0.5        # the wait of a jump, or of any change at a fixed --memory.interval
 
 # All other readings of a card. Each belongs to a tier, which is read in every so many rounds.
 ROUND = 5.0             # a fault is found soon, and the minutes before it have enough points

@@ -36,7 +36,7 @@ class Batch:
         if before is None or before.pids != memory.pids:
             return -inf  # a process may live for a moment only, and its owner must be found then
         step = abs((memory.used_bytes or 0) - (before.used_bytes or 0))
-        return intervals.JUMP_BATCH if step >= self._jump else intervals.BATCH
+        return intervals.JUMP_BATCH if step >= self._jump else intervals.ROUND
 
     def send(self, now: float) -> None:
         with self.lock:
