@@ -45,7 +45,7 @@ PROCESSES = 30.0        # the CPU and disk use of a job, only while its cards wa
 WINDOWS_COUNTERS = 1.0  # they are not meant to be read more often
 WINDOWS_LOG = 2.0       # the System log. Linux's kernel log and NVML's Xids need no polling
 
-# The commands that start a child of their own. They read memory at a fixed rate.
-TOP_ROUND, TOP_MEMORY = 2.0, 0.5          # one round for each frame
+# The commands that start a child of their own.
+TOP_ROUND = 2.0         # one round for each frame
 PROFILE_ROUND, PROFILE_MEMORY = 0.3, 0.1  # a profiled program may run for only a few seconds
 # fmt: on

@@ -11,7 +11,7 @@ from gpuvitals.api.overview import Overview
 from gpuvitals.cli.options import paths_from
 from gpuvitals.cli.top.host import HostLoad, read_host
 from gpuvitals.model.errors import UserError
-from gpuvitals.model.intervals import TOP_MEMORY, TOP_ROUND
+from gpuvitals.model.intervals import TOP_ROUND
 
 if TYPE_CHECKING:
     from gpuvitals.api.remote_daemon import RemoteDaemon
@@ -94,7 +94,7 @@ class LocalFeed:
 
         timeout, simulation = self._flags["nvml_timeout"], self._flags["simulation"]
         config = WorkerConfig(
-            TOP_MEMORY, TOP_ROUND, nvlink_peers=self._nvlink_peers, timeout=timeout
+            round_interval=TOP_ROUND, nvlink_peers=self._nvlink_peers, timeout=timeout
         )
         child, worker = child_command(simulation), None
         with suppress(OSError):  # the supervisor tries again, and says why it cannot
