@@ -6,7 +6,6 @@ from pathlib import Path
 
 
 def write_whole(file: Path, data: bytes, mode: int) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
     new = file.with_name(f".{file.name}.new")
     with open(new, "wb", opener=partial(os.open, mode=0o600)) as stream:
         new.chmod(mode)

@@ -9,6 +9,7 @@ import msgspec
 
 from gpuvitals.platform.clock import uptime
 from gpuvitals.platform.files import lock_file, lock_folder
+from gpuvitals.platform.whole_file import write_whole
 
 
 class Notes(msgspec.Struct):
@@ -40,8 +41,7 @@ class Folder:
         return Notes(boot)
 
     def save(self, notes: Notes) -> None:
-        (self._path / "draft").write_bytes(msgspec.json.encode(notes))
-        (self._path / "draft").replace(self._path / "notes.json")
+        write_whole(self._path / "notes.json", msgspec.json.encode(notes), 0o600)
 
     @contextmanager
     def changing_node(self) -> Iterator[None]:

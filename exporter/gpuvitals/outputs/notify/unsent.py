@@ -70,6 +70,7 @@ class Unsent:
         if self.file is None:
             return
         try:
+            self.file.parent.mkdir(parents=True, exist_ok=True)  # it may have been deleted
             write_whole(self.file, msgspec.json.encode(self._waiting), 0o600)
             self.saved = True
         except OSError as error:

@@ -75,6 +75,7 @@ def _replace(file: Path, text: str, mode: int, undo: ExitStack) -> None:
         undo.callback(write_whole, file, file.read_bytes(), _mode(file))
     else:
         undo.callback(file.unlink, missing_ok=True)
+    file.parent.mkdir(parents=True, exist_ok=True)
     write_whole(file, os.fsencode(text), mode)
 
 
