@@ -17,7 +17,7 @@ from gpuvitals.model.errors import UserError
 from gpuvitals.model.problems import Problem
 from gpuvitals.model.text import first_few, or_dash, size, zoned_time
 from gpuvitals.outputs.ports import port_groups
-from gpuvitals.outputs.problem_text import affected, level_of, listed
+from gpuvitals.outputs.problem_text import affected, level_of, task_names
 
 _INCIDENTS = 8
 _BRIEF_PROBLEMS = 5
@@ -82,7 +82,7 @@ def _card(card: Card, allocations: Iterable[Allocation]) -> Iterator[str]:
     yield click.style(f"GPU {card.gpu}", bold=True) + f"  {card.name}"
     yield "  " + ", ".join(facts)
     if holders := dict.fromkeys(each.owner for each in allocations if each.uuid == card.uuid):
-        yield f"  held by {listed(holders)}"
+        yield f"  held by {task_names(holders)}"
     for label, reasons in ("because", card.reasons), ("warning", card.warnings):
         for reason in reasons:
             yield f"  {label}: {reason.detail} (since {_when(reason.since)})"

@@ -15,7 +15,7 @@ def level_of(problem: Problem) -> Level:
     return "unknown" if blind else problem.severity
 
 
-def listed(owners: Iterable[Owner]) -> str:
+def task_names(owners: Iterable[Owner]) -> str:
     """The first few tasks, each with its user."""
     names = [named(o) + (f" (user {o.user})" if o.user else "") for o in owners]
     return ", ".join(first_few(names, _MAX_NAMED))
@@ -25,7 +25,7 @@ def affected(problem: Problem) -> str:
     """A sentence on whose work a problem touches, unless it is about that one task."""
     if all(owner.task == problem.subject for owner in problem.tasks):
         return ""
-    return f"Affected: {listed(problem.tasks)}."
+    return f"Affected: {task_names(problem.tasks)}."
 
 
 def explanation(problem: Problem) -> str:

@@ -106,7 +106,7 @@ def reason(address: str, error: str) -> str:
     return error.removeprefix(f"{address} ")
 
 
-class NotThere(NoAnswer, frozen=True):
+class NotFound(NoAnswer, frozen=True):
     """Most machines do not have the one task or card that was asked for. That is no error."""
 
 
@@ -139,7 +139,7 @@ class Answers(Generic[T]):
         return 2 if self.errors else 0
 
 
-class Repeats:
+class DuplicateNames:
     """Finds the names that lead to one machine. The first that has given a document stays."""
 
     def __init__(self) -> None:
@@ -147,7 +147,7 @@ class Repeats:
         self._kept: dict[object, tuple[bool, int]] = {}
 
     def add(self, place: int, daemon: RemoteDaemon, failed: bool) -> int | None:
-        """Take a result. Return the place that it shows to be a repeat, if any."""
+        """Take a result. Return the place that it shows to be a duplicate, if any."""
         key, new = daemon.identity or daemon.place, (failed, place)
         self._kept[key], (_, other) = sorted((self._kept.get(key, new), new))
         if other == self._kept[key][1]:
@@ -160,11 +160,11 @@ def each_once(
     daemons: Sequence[RemoteDaemon], found: Sequence[T], failed: Callable[[T], bool]
 ) -> tuple[list[T], list[str]]:
     """One result for each machine, and the names that are left out."""
-    repeats = Repeats()
+    duplicates = DuplicateNames()
     for place, (daemon, each) in enumerate(zip(daemons, found, strict=True)):
-        repeats.add(place, daemon, failed(each))
-    kept = [each for place, each in enumerate(found) if place not in repeats.places]
-    return kept, [daemons[place].name for place in repeats.places]
+        duplicates.add(place, daemon, failed(each))
+    kept = [each for place, each in enumerate(found) if place not in duplicates.places]
+    return kept, [daemons[place].name for place in duplicates.places]
 
 
 def ask_all(
@@ -180,7 +180,7 @@ def ask_all(
         try:
             return Answer(daemon.name, keep(await daemon.ask(request, kind, timeout)))
         except NotFoundError as error:
-            return NotThere(daemon.name, str(error))
+            return NotFound(daemon.name, str(error))
         except UserError as error:
             return NoAnswer(daemon.name, str(error))
         except UnicodeEncodeError as error:

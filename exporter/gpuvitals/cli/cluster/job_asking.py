@@ -10,7 +10,7 @@ from gpuvitals.api.remote_daemon import RemoteDaemon
 from gpuvitals.api.reports import TaskReport
 from gpuvitals.api.requests import ReportRequest, StatusRequest, TasksRequest
 from gpuvitals.api.tasks import Task, Tasks
-from gpuvitals.cli.cluster.asking import Answers, NotThere, ask_all
+from gpuvitals.cli.cluster.asking import Answers, NotFound, ask_all
 from gpuvitals.model.errors import UserError
 from gpuvitals.model.text import clean
 from gpuvitals.tasks.cluster_jobs import ClusterJob, cluster_jobs, shared_name
@@ -43,7 +43,7 @@ def ask_for_job(
         if isinstance(before, Answer) and isinstance(each, Answer):
             known = {task.id for task in each.document.tasks}
             each.document.tasks.extend(t for t in before.document.tasks if t.id not in known)
-        if not isinstance(each, NotThere):
+        if not isinstance(each, NotFound):
             machines[each.url] = each
     return Answers(list(machines.values()), answers.repeated)
 

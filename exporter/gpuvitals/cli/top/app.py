@@ -18,7 +18,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gpuvitals.cli.cluster.asking import Repeats, Turns
+from gpuvitals.cli.cluster.asking import DuplicateNames, Turns
 from gpuvitals.cli.curves import for_terminal
 from gpuvitals.cli.top.feeds import LocalFeed, Machine, read_remote
 from gpuvitals.cli.top.grid import ClusterView
@@ -80,7 +80,7 @@ class Top(App[None]):
         super().__init__(ansi_color=True)
         self._remotes, self._seconds_to_answer = remotes, timeout
         self._will_draw = False
-        self._repeats = Repeats()
+        self._duplicates = DuplicateNames()
         self.thread = local and Thread(target=local.follow, args=[self._show_local], daemon=True)
         machines = [Machine(each.name) for each in remotes] or [Machine("")]
         self._view = ClusterView(machines, own_names())
@@ -109,11 +109,11 @@ class Top(App[None]):
     async def _follow(self, turns: Turns, place: int, daemon: "RemoteDaemon") -> None:
         """In a large cluster, only the machine that is open is asked in every round."""
         rounds = math.ceil(len(self._remotes) / _MACHINES_A_SECOND / TOP_ROUND)
-        for number in takewhile(lambda _: place not in self._repeats.places, count()):
+        for number in takewhile(lambda _: place not in self._duplicates.places, count()):
             if not number or (number + place) % rounds == 0 or self._view.is_open(place):
                 machine = await turns.run(partial(read_remote, daemon, self._seconds_to_answer))
-                if place not in self._repeats.places:
-                    self._view.remove(self._repeats.add(place, daemon, not machine.overview))
+                if place not in self._duplicates.places:
+                    self._view.remove(self._duplicates.add(place, daemon, not machine.overview))
                     self.post_message(NewReading(place, machine))
             await asyncio.sleep(TOP_ROUND)
 
