@@ -1,16 +1,19 @@
-"""`gpuvitals test` on a real card, in about 20 s."""
+"""`gpuvitals test` on a real card, in about a minute."""
 
 import json
 import os
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
+from gpuvitals.cards.driver.module import module_holders
+from gpuvitals.model.host import Paths
 from tests.gpu import planted
 from tests.support.daemon import started
-from tests.support.programs import gpuvitals
+from tests.support.programs import gpuvitals, wait_for
 
 pytestmark = pytest.mark.gpu
 
@@ -67,6 +70,29 @@ def test_its_own_xid_fails_it_and_the_failure_is_a_verdict(daemon):
     assert re.search(r"failed +errors +Xid 31", done.stdout)
     assert daemon.scrape().value("gpu_action_reason", gpu=0, reason="test_failed") == 1
     assert daemon.json("/api/v1/tasks")["tasks"] == []
+
+
+def test_a_card_that_waits_for_a_reset_is_not_kept_open(tmp_path):
+    """The count of the driver's clients is a file of the test, since a sandbox shows none."""
+    (count := tmp_path / "sys/module/nvidia/refcnt").parent.mkdir(parents=True)
+    count.write_text("1\n")
+    with started(tmp_path, "serve", "--path.sysfs", tmp_path / "sys") as daemon:
+
+        def open_files():
+            pids = daemon.process.pid, *(child.pid for child in daemon.children())
+            return [each for each in module_holders(Paths()) if int(each.split()[-1][:-1]) in pids]
+
+        daemon.wait_value("nvml_up", 1)
+        assert open_files()
+        command = [sys.executable, planted.__file__, "pointer", "test", "0"]
+        subprocess.run([*command, "--state.dir", daemon.state], capture_output=True, timeout=60)
+        daemon.wait_value("nvml_state", 1, state="paused", timeout=30)
+        wait_for(lambda: not open_files())
+        assert daemon.scrape().value("gpu_action", gpu=0, action="reset_gpu") == 1
+        time.sleep(3)  # until the daemon has taken the count
+        count.write_text("9\n")
+        daemon.wait_value("nvml_up", 1)
+        assert open_files()
 
 
 def test_older_architectures_get_their_known_answers():

@@ -1,15 +1,17 @@
 """`gpuvitals reset`, on the simulator's nvidia-smi. Like the real one, it refuses an open card."""
 
 import json
+import re
+import subprocess
 
 import pytest
 
 from gpuvitals.model.text import GIB
 from gpuvitals.simulator.cards import H100
-from gpuvitals.simulator.layout import nvml_folder
+from gpuvitals.simulator.layout import nvml_folder, smi_command
 from gpuvitals.simulator.machine import Machine
 from tests.support.daemon import watching
-from tests.support.programs import gpuvitals
+from tests.support.programs import gpuvitals, wait_for
 
 
 @pytest.fixture
@@ -46,6 +48,44 @@ def test_the_daemon_makes_way_and_the_card_is_tested(pair):
         assert "needs" not in done.stdout and daemon.command("status").returncode == 0
     actions = "--persistence-mode=0", "--gpu-reset", "--persistence-mode=1"
     assert smi_calls(pair) == [f"{each} --id=0000:33:00.0" for each in actions]
+
+
+def another_tools_reset(machine, index):
+    bus_id = f"--id={machine.cards[index].pci_bus_id}"
+    for action in "--persistence-mode=0", "--gpu-reset":
+        done = subprocess.run([*smi_command(machine.folder), action, bus_id], capture_output=True)
+    return done.returncode
+
+
+@pytest.mark.slow
+def test_the_daemon_makes_way_for_another_tool_and_returns_for_a_job(pair):
+    with pair.changing(1) as card:
+        card.overrides["nvmlDeviceGetTotalEccErrors 1 0"] = [1]
+    with watching(pair, "--compat.dcgm") as daemon:
+        daemon.wait_value("gpu_action", 1, gpu=1, action="reset_gpu")
+        assert another_tools_reset(pair, 1) == 255
+        with pair.changing(1):
+            pass  # persistence mode is on again
+        scrape = daemon.wait_value("nvml_state", 1, state="paused", timeout=60)
+        assert scrape.value("ecc_errors_total", gpu=1, type="uncorrected") == 1
+        assert re.search(r'ECC_DBE_VOL_TOTAL{.*gpu="1".*} 1', daemon.get("/metrics"))
+        assert not scrape.all("temperature_celsius")
+        status = daemon.command("status")
+        assert status.returncode == 1 and "so that any tool can reset one" in status.stdout
+        picked = daemon.command("pick", "--simulation", pair.folder)
+        assert picked.stdout.strip() == pair.cards[0].uuid, picked.stderr
+
+        pair.processes.slurm(500, 77)
+        pair.allocate(0, 500, GIB)
+        daemon.wait_value("task_memory_bytes", GIB, task="77")
+        pair.end(500)
+        daemon.wait_value("nvml_state", 1, state="paused", timeout=60)
+        wait_for(lambda: not daemon.children())
+
+        assert another_tools_reset(pair, 1) == 0
+        pair.host.open_driver(4)  # the tool turns persistence mode on again
+        wait_for(lambda: daemon.command("status").returncode == 0)
+        assert daemon.scrape().value("nvml_state", state="ok") == 1
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ class Node:
 
     def __init__(self, cards=2, folder=None, log_up=True, drain=None, **config):
         """`config` has fields of EngineConfig and of TasksConfig."""
-        own = {name: config.pop(name) for name in ("xid_actions", "stated") if name in config}
+        own = {name: config.pop(name) for name in EngineConfig.__struct_fields__ if name in config}
         self.now = Timestamp(5000.0, 1.75e9)
         self.machine = Machine("node7", "first boot")
         self.config = EngineConfig(TasksConfig(**config), **own)

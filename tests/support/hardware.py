@@ -41,7 +41,9 @@ class Server(Node):
     def _view(self):
         watch = HostWatch(self.files.host.paths, "", print)
         if self.engine:
-            watch.follow(self.nvml, {card.pci_bus_id: False for card in self.snapshot.cards})
+            watch.follow(
+                self.snapshot.nvml, {card.pci_bus_id: False for card in self.snapshot.cards}
+            )
         return watch.look()
 
     def _memory(self, gpu):

@@ -1,19 +1,23 @@
 """When to poll NVML, and when to release the driver."""
 
 from collections.abc import Collection
+from math import inf
 from typing import Protocol
 
 from msgspec import Struct
 
-from gpuvitals.cards.driver.files import HostView
+from gpuvitals.cards.driver.files import HostView, NewClient
 from gpuvitals.cards.driver.versions import from_files
 from gpuvitals.cards.inventory import Inventory
 from gpuvitals.cards.nvml.reports import PollingChange
+from gpuvitals.model import intervals
 from gpuvitals.model.host import NvmlState
 
-IDLE_SECONDS = 15.0  # then a card that can sleep is left alone
+IDLE_SECONDS = 15.0  # then a card that can sleep, or that waits for a reset, is left alone
 FALLING_ASLEEP_SECONDS = 45.0  # if a card is still awake after this, another program keeps it awake
 RETRY_SECONDS = 600.0
+BETWEEN_COMMANDS_SECONDS = 10.0  # a tool's reset is several runs of nvidia-smi
+_JUDGING_SECONDS = 1.0  # the readings are judged before they are dropped
 
 
 class CardUsers(Protocol):
@@ -51,17 +55,56 @@ class SleepPolicy:
         return frozenset(bus for bus, card in self._cards.items() if card.unpolled)
 
 
+class ResetPolicy:
+    """Releases the driver while a card waits for a reset and no card is in use.
+
+    A reset is refused while any program has the card open, and the driver announces none. One card
+    cannot be released alone: with driver 580, `nvmlInit` opens a card before any call names it,
+    and `NVML_INIT_FLAG_NO_ATTACH` hides all cards.
+    """
+
+    def __init__(self) -> None:
+        self.released = False
+        self.due = inf  # while the cards are read: when to stop; otherwise: when to read them
+        self._latest = inf  # a monitor that runs nvidia-smi again and again must not blind us
+        self._was_idle = False
+        self._client: NewClient = ""
+
+    def follow(self, now: float, wanted: bool, idle: bool, client: NewClient) -> None:
+        """`idle` says that the cards are read, and that none is in use."""
+        if not wanted:
+            self.released, self.due = False, inf
+        elif self.released:
+            if "nvidia-smi" in (client, self._client):
+                self.due = min(now + BETWEEN_COMMANDS_SECONDS, self._latest)
+            if client == "program" and not self._client:
+                self.released, self.due = False, now + IDLE_SECONDS
+            elif now >= self.due:
+                self.released = False
+        elif self.due == inf:
+            self.due = now + IDLE_SECONDS
+        elif idle and not self._was_idle:
+            self.due = max(self.due, now + _JUDGING_SECONDS)
+        elif idle and now >= self.due:
+            self.released, self.due = True, now + intervals.RELEASED_CARDS
+            self._latest = self.due + intervals.RELEASED_CARDS
+        self._was_idle, self._client = idle, client
+
+
 class PollingPolicy:
-    """Stops the NVML child for a pause, a mismatch, or cards that can sleep."""
+    """Stops the NVML child for a pause, a mismatch, a reset, or cards that can sleep."""
 
     def __init__(self, inventory: Inventory) -> None:
         self.unpolled: frozenset[str] = frozenset()
         self._inventory, self._sleep_policy = inventory, SleepPolicy()
+        self.reset = ResetPolicy()
         self._host: HostView | None = None
         self._released = False
         self._hold: tuple[NvmlState, str] | None = None
 
-    def decide(self, users: CardUsers, now: float, paused: bool) -> PollingChange | None:
+    def decide(
+        self, users: CardUsers, now: float, paused: bool, reset_waits: bool
+    ) -> PollingChange | None:
         """What has to change since the last call, if anything."""
         host, cards = self._inventory.host, self._inventory.cards
         idle = [c.pci_bus_id for c in cards if host.can_sleep and users.is_idle(c.uuid)]
@@ -77,6 +120,9 @@ class PollingPolicy:
         failing = self._inventory.nvml.state != "ok"
         retry = failing and before is not None and from_files(host) != from_files(before)
         self._host, self.unpolled = host, unpolled
+        wanted = reset_waits and host.counts_clients and not (paused or from_files(host).mismatch)
+        all_idle = wanted and not (failing or self._inventory.nvml.silent or users.in_use())
+        self.reset.follow(now, wanted, all_idle, host.new_client)
         held, self._hold = self._hold, self._reason_to_hold(host, users, paused)
         if not (restart or retry or held != self._hold):
             return None
@@ -104,4 +150,6 @@ class PollingPolicy:
             return "paused", "the card is idle, and is not read so that it can sleep"
         if self._released:
             return "mismatch", "no program uses a card, so you can reload the kernel module"
+        if self.reset.released:
+            return "paused", "no card is in use, and none is read, so that any tool can reset one"
         return None

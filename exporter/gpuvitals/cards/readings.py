@@ -272,6 +272,11 @@ READINGS = (
         Call("nvmlDeviceGetPersistenceMode"), tier=Tier.COSTLY),
 )  # fmt: skip
 
+# How the keys begin of the readings that only a fault or a reset changes on an idle card.
+ERROR_READINGS = (
+    "ecc_", "sram_", UNREPAIRABLE, "retired_", "remapped_", "row_remap_", "recovery_action",
+    "pcie_replays_", "nvlink_errors_",
+)  # fmt: skip
 # The reasons of throttle_active that make a `gpu_throttled` problem, the most severe last.
 THROTTLE_CAUSES = "sw_thermal", "hw_thermal", "power_brake"
 # The readings that show that something holds the clock down, whether that is a problem or not.

@@ -14,6 +14,7 @@ from gpuvitals.cards.history.records import CardLife
 from gpuvitals.cards.inventory import Inventory, Presence
 from gpuvitals.cards.nvml.reports import Lost, Memory, NvmlStatus, PollingChange, Readings, Started
 from gpuvitals.cards.polling import CardUsers, PollingPolicy
+from gpuvitals.cards.readings import ERROR_READINGS
 from gpuvitals.cards.state import Accepted, CardReadings, CardRecord, CardsState, NvmlView, Pause
 from gpuvitals.model import intervals
 from gpuvitals.model.clock import Timestamp
@@ -35,6 +36,7 @@ class Cards:
         self.state = state
         self.lives |= stored_lives
         self.readings: dict[str, Readings] = {}  # by UUID, from the child that runs now
+        self._before_release: dict[str, Readings] = {}  # the last ones before a reset
         self.inventory.cards = state.cards
         self.inventory.on_host(self.inventory.host)
         self.polling = PollingPolicy(self.inventory)
@@ -53,6 +55,9 @@ class Cards:
                 self.inventory.nvml = input
                 if input.state not in ("starting", "paused"):
                     self.state.nvml_hung = input.state == "hung"
+                    self._before_release = {}
+                elif self.polling.reset.released:
+                    self._before_release |= self.readings
                 if input.state != "ok":
                     self.readings.clear()
             case HostView():
@@ -66,8 +71,10 @@ class Cards:
                 return False
         return True
 
-    def polling_change(self, users: CardUsers, now: Timestamp) -> PollingChange | None:
-        return self.polling.decide(users, now.monotonic, paused=self._pause_left(now) > 0)
+    def polling_change(
+        self, users: CardUsers, now: Timestamp, reset_waits: bool
+    ) -> PollingChange | None:
+        return self.polling.decide(users, now.monotonic, self._pause_left(now) > 0, reset_waits)
 
     def tick(self, now: Timestamp, final: bool) -> None:
         for card in self.inventory.cards:
@@ -124,6 +131,7 @@ class Cards:
         soonest = min((each.interval for each in self.readings.values()), default=intervals.ROUND)
         yield ticked + soonest + 1  # a little later, so that the readings wake the loop first
         yield self.recorder.deadline()
+        yield self.polling.reset.due
         yield self.state.pause_ends or inf
         yield from self.state.reset_pauses.values()
 
@@ -157,6 +165,12 @@ class Cards:
     def readings_of(self, card: CardRecord) -> Readings | None:
         return self.readings[card.uuid] if self.presence(card) == "up" else None
 
+    def last_errors(self, card: CardRecord) -> dict[str, float]:
+        """While the driver is released for a reset, a site's own alerts must still see why."""
+        last = self._before_release.get(card.uuid) if self.polling.reset.due < inf else None
+        values = last.values if last else {}
+        return {key: value for key, value in values.items() if key.startswith(ERROR_READINGS)}
+
     def last_test(self, card: CardRecord) -> CardTest | None:
         life = self.lives.get(card.uuid)
         return life.tests[-1] if life and life.tests else None
@@ -186,6 +200,7 @@ class Cards:
             silent=nvml.silent,
             restarts=nvml.restarts,
             paused_until=round(now.wall + pause) if pause > 0 else None,
+            for_reset=self.polling.reset.released,
             without_driver=host.without_driver,
             restart_would_help=host.restart_would_help,
         )

@@ -216,7 +216,8 @@ def run_daemon(
         delays=Delays(flags["tasks_stall_after"], flags["tasks_idle_after"]),
     )
     stated = Stated(flags["expect_gpus"], flags["expect_ports"])
-    engine = EngineConfig(tasks, parse_overrides(flags["xid_action"]), stated)
+    actions = parse_overrides(flags["xid_action"])
+    engine = EngineConfig(tasks, actions, stated, releases_for_reset=True)
     monitor = MonitorSettings(
         paths=paths,
         library_path=library_path,

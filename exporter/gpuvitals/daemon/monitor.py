@@ -162,7 +162,7 @@ class Monitor:
 
     def _follow(self, snapshot: Snapshot) -> None:
         """Tell the sources what to look for."""
-        self._host.follow(snapshot.nvml.state, {c.pci_bus_id: c.asleep for c in snapshot.cards})
+        self._host.follow(snapshot.nvml, {c.pci_bus_id: c.asleep for c in snapshot.cards})
         self._clients.follow(snapshot.tasks.history, snapshot.taken.wall)
         self._processes.follow(snapshot.tasks, snapshot.taken.monotonic)
         if self._nccl:

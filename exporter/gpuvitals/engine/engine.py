@@ -69,6 +69,7 @@ class EngineConfig(Struct, frozen=True):
     tasks: TasksConfig = field(default_factory=TasksConfig)
     xid_actions: Mapping[int, Action] = field(default_factory=dict)
     stated: Stated = field(default_factory=Stated)
+    releases_for_reset: bool = False  # a daemon does. A person who runs `top` wants the readings
 
 
 class Engine:
@@ -78,6 +79,7 @@ class Engine:
         self, config: EngineConfig, machine: Machine, stored: Stored, now: Timestamp
     ) -> None:
         self._machine, self._checks = machine, CheckSchedule()
+        self._releases_for_reset = config.releases_for_reset
         self._cards = cards = Cards(machine, now)
         self._tasks = tasks = Tasks(cards, config.tasks, machine)
         self._faults = faults = Faults(cards, tasks, config.xid_actions)
@@ -148,7 +150,8 @@ class Engine:
 
     def _tick(self, now: Timestamp, final: bool) -> Effects:
         cards, faults = self._cards, self._faults
-        if not final and (change := cards.polling_change(self._tasks.usage, now)):
+        reset_waits = self._releases_for_reset and faults.waits_for_reset(now)
+        if not final and (change := cards.polling_change(self._tasks.usage, now, reset_waits)):
             return Effects(polling=change)
         self._ticked = now.monotonic
         for topic in self._topics:
@@ -292,6 +295,7 @@ class Engine:
             last_xid=self._faults.last_xids.get(card.uuid),
             last_test=cards.last_test(card),
             missing_links=fabric.missing_links(card),
+            last_errors=cards.last_errors(card),
             last_fabric=fabric.links(card).fabric if ours else {},
         )
 

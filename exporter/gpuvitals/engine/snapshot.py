@@ -42,6 +42,7 @@ class CardView:
     # These faults stand until the card is read again.
     was_down: bool = False
     last_fabric: Mapping[str, float] = field(default_factory=dict)  # readings that showed a fault
+    last_errors: Mapping[str, float] = field(default_factory=dict)  # while released for a reset
 
     @property
     def down(self) -> bool:

@@ -20,6 +20,7 @@ from gpuvitals.faults.events import Action, Event, LogBatch, LogRead, event_name
 from gpuvitals.faults.follow_on import FollowOns
 from gpuvitals.faults.init_failures import InitFailures
 from gpuvitals.faults.state import BootFaults, FaultsState, FaultsView
+from gpuvitals.faults.verdict import UNCORRECTED_ERRORS
 from gpuvitals.faults.verdicts import SWITCH_RECORD, Verdicts
 from gpuvitals.model.clock import Timestamp
 from gpuvitals.model.host import device_address
@@ -218,6 +219,18 @@ class Faults:
             log_source=self.log.source,
             log_up=self.log.up,
             log_dropped=counts.dropped,
+        )
+
+    def waits_for_reset(self, now: Timestamp) -> bool:
+        """Whether to release the driver for a reset.
+
+        Without persistence mode, that would zero a count of errors, as only a reset should.
+        """
+        cards, read = (*self._cards.present(), SWITCH_RECORD), self._cards.readings.values()
+        waits = any(self.verdicts.verdict(card, now.wall).action == "reset_gpu" for card in cards)
+        return waits and not any(
+            each.values.get(UNCORRECTED_ERRORS) and not each.values.get("persistence_mode")
+            for each in read
         )
 
     def this_boot(self) -> list[Event]:

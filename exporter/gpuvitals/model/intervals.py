@@ -38,6 +38,7 @@ FILES_WITHOUT_NVML = 2.0  # the same while NVML is not read, when only the files
 LINKS = 15.0            # InfiniBand ports and the fabric manager. A job stops without them
 HARDWARE = 30.0         # the PCI bus, PCIe links and host memory, which seldom change
 CHECKS = 300.0          # the doctor's checks. They also run when the driver or a card changes
+RELEASED_CARDS = 300.0  # cards that wait for a reset. Opening the driver blocks it for a moment
 JOB_FILES = 2.0         # a few local files, so a job is charged from its start
 KUBELET = 10.0          # a request to another program
 NCCL = 30.0             # only during a stall. An answer can take 15 s

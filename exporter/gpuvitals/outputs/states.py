@@ -54,6 +54,8 @@ def card_state(card: CardView, snapshot: Snapshot) -> State:
         return State(worst.problem, level_of(worst), _CARD_TEXTS.get(worst.problem, text))
     if card.asleep:
         return State("asleep", "info", "asleep")
+    if snapshot.nvml.for_reset:
+        return State("released", "info", "idle, not read")
     if not card.up:
         return _NOT_READ
     if any(pool.testing for pool in (card.memory, *card.instances)):

@@ -49,6 +49,9 @@ def pause(snapshot: Snapshot) -> Summary | None:
     """Why the cards are not read, if that is on purpose."""
     if snapshot.nvml.state != "paused":
         return None
+    if snapshot.nvml.for_reset:
+        detail = "The cards are idle. They are not read, so that any tool can reset one."
+        return Summary("unknown", "Released", detail)
     if snapshot.nvml.paused_until is None:
         return Summary("unknown", "Asleep", "An idle card is not read, so that it can sleep.")
     left = duration(max(snapshot.nvml.paused_until - snapshot.taken.wall, 0))

@@ -47,7 +47,7 @@ def offer(
     place = target.card.uuid, target.mig_instance
     card = card_in(overview, target)
     memory = seen.memory.get(place)
-    if card and card.state.name not in (*_USABLE, "asleep"):
+    if card and card.state.name not in (*_USABLE, "asleep", "released"):
         return Offer(target, refusal=f"it has a problem ({card.state.text})")
     if not (card and memory and target.card.uuid in seen.readings):
         return Offer(target, refusal="it cannot be read")

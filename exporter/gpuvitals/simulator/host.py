@@ -113,6 +113,7 @@ class Host:
             self.unload_module()
         self._loaded = True
         self.write("sys/module/nvidia/version", f"{version}\n")
+        self.open_driver(0)
         self.write(
             "proc/driver/nvidia/version",
             f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {version}  Release Build\n",
@@ -127,6 +128,11 @@ class Host:
         for bus_id in self._cards:
             if exists(self.folder / DEVICES / bus_id):
                 self._attach(bus_id)
+
+    def open_driver(self, files: int) -> None:
+        """Have programs hold this many of its files open, beside nvidia-uvm's own reference."""
+        if self._loaded:
+            self.write("sys/module/nvidia/refcnt", f"{1 + files}\n")
 
     def unload_module(self) -> None:
         """Remove the module, as rmmod does."""

@@ -53,8 +53,11 @@ class Machine:
     def changing(self, index: int = 0) -> Iterator[Card]:
         """Change a card. NVML sees the whole change at once."""
         card = self.cards[index]
+        before = len(card.clients)
         yield card
         self._publish(f"card-{index}", card.answers())
+        if len(card.clients) != before:
+            self.host.open_driver(sum(len(each.clients) for each in self.cards))
 
     def answer(self, answers: Answers) -> None:
         """Change what NVML says of the system. The key `missing` lists functions it lacks."""

@@ -1,12 +1,14 @@
 """What the driver's files and the PCI bus show."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec import Struct
 
 CUDA = "libcuda.so.1"
 NVML = "libnvidia-ml.so.1"
 Version = tuple[int, ...]
+NewClient = Literal["", "program", "nvidia-smi"]
 
 
 class Library(Struct, frozen=True):
@@ -72,3 +74,5 @@ class HostView:
     can_sleep: frozenset[str] = frozenset()
     asleep: frozenset[str] = frozenset()
     restart_would_help: str = ""
+    counts_clients: bool = False  # the kernel shows when a program opens the driver
+    new_client: NewClient = ""  # only while the driver is released for a reset

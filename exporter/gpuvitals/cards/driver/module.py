@@ -11,6 +11,7 @@ from gpuvitals.platform.host_files import (
     names,
     process_ids,
     read_fields,
+    read_number,
     read_text,
     signature,
     status,
@@ -36,6 +37,11 @@ def module_instance(paths: Paths) -> str | None:
     # sysfs numbers each new folder afresh, while its times change whenever the inode is evicted.
     folder = status(paths.sysfs / "module/nvidia")
     return folder and str(folder.st_ino)
+
+
+def module_references(paths: Paths) -> int | None:
+    """Each open /dev/nvidia* file is one. Reading the count does not ask the driver."""
+    return read_number(paths.sysfs / "module/nvidia/refcnt")
 
 
 def module_use(paths: Paths, module: str) -> tuple[int, tuple[str, ...]]:

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 
 from gpuvitals.cards.driver import container, module, pci
+from gpuvitals.cards.driver.clients import Clients
 from gpuvitals.cards.driver.files import CUDA, NVML, HostView
 from gpuvitals.cards.driver.loader import Loader, loadable_nvml
+from gpuvitals.cards.state import NvmlView
 from gpuvitals.model import intervals
-from gpuvitals.model.host import NvmlState, Paths
+from gpuvitals.model.host import Paths
 from gpuvitals.platform.host_files import exists, signature
 
 
@@ -22,19 +24,20 @@ class HostWatch:
         self.first_look = threading.Event()
         self._paths, self._changed = paths, changed
         self._loader = Loader(paths, library_path)
-        self._often = self._nvml_failing = False
+        self._clients = Clients(paths)
+        self._often = self._nvml_failing = self._released = False
         self._wake = threading.Event()
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="host", daemon=True).start()
 
-    def follow(self, state: NvmlState, asleep: Mapping[str, bool]) -> None:
+    def follow(self, nvml: NvmlView, asleep: Mapping[str, bool]) -> None:
         """Learn which bus ids to look for and how often, and look now if that is a change."""
         self._known = frozenset(asleep)
-        often = state != "ok" or any(asleep.values())
-        failing = state not in ("ok", "starting", "paused")
-        if (often, failing) != (self._often, self._nvml_failing):
-            self._often, self._nvml_failing = often, failing
+        often = nvml.state != "ok" or any(asleep.values())
+        failing = nvml.state not in ("ok", "starting", "paused")
+        if (often, failing, nvml.for_reset) != (self._often, self._nvml_failing, self._released):
+            self._often, self._nvml_failing, self._released = often, failing, nvml.for_reset
             self._wake.set()
 
     def _run(self) -> None:
@@ -82,4 +85,6 @@ class HostWatch:
             can_sleep=frozenset(bus for bus in listed if pci.can_sleep(paths, bus)),
             asleep=frozenset(bus for bus in listed if pci.is_suspended(paths, bus)),
             restart_would_help=container.restart_would_help(paths) if self._nvml_failing else "",
+            counts_clients=module.module_references(paths) is not None,
+            new_client=self._clients.look(self._released),
         )

@@ -122,8 +122,9 @@ def collect(snapshot: Snapshot) -> Iterator[Sample]:
         for name, metric in MEMORY.items():
             yield metric, own, getattr(card.memory, name)
         yield OS_MANAGED, own, 1 if card.memory.os_managed else None
+        values = card.values or card.last_errors
         for metric, label, key in _ROWS:
-            yield metric, own + label, card.values.get(key)
+            yield metric, own + label, values.get(key)
         for pool in card.instances:
             instance = (*own, pool.mig_instance)
             yield MIG_INFO, (*instance, pool.mig_uuid, pool.mig_profile), 1

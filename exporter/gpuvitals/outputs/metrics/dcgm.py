@@ -49,7 +49,7 @@ def _labels(snapshot: Snapshot, card: CardView, pool: Pool) -> dict[str, str]:
 
 def _values(snapshot: Snapshot, card: CardView, pool: Pool) -> dict[str, float]:
     """The readings and the derived figures, by the keys of `FIELDS`."""
-    found = dict(card.values)
+    found = dict(card.values or card.last_errors)
     if pool.mig_instance:
         found = {key: value for key, value in found.items() if not _ACTIVITY.search(key)}
         found |= {key: value for key, value in pool.values.items() if _ACTIVITY.search(key)}
