@@ -20,7 +20,8 @@ Every name starts with `{PREFIX}`. Units are base units, and a name that ends in
 counter.
 
 A reading has no series if it is unsupported, failed, out of range or too old. While NVML is down or
-paused, a card has only its identity, its verdict and its Xids.
+paused, a card has only its identity, its verdict and its Xids. While the driver is released for a
+reset, the counts of errors stay too.
 
 The tables use three shorthands for labels:
 

@@ -73,10 +73,15 @@ def test_its_own_xid_fails_it_and_the_failure_is_a_verdict(daemon):
 
 
 def test_a_card_that_waits_for_a_reset_is_not_kept_open(tmp_path):
-    """The count of the driver's clients is a file of the test, since a sandbox shows none."""
+    """A sandbox hides the count of clients, the log and other processes, so the test gives them."""
+    (procfs := tmp_path / "proc").mkdir()
+    for name in "driver", "sys", "stat", "meminfo", "uptime":
+        (procfs / name).symlink_to(f"/proc/{name}")
+    (kmsg := tmp_path / "kmsg").touch()
     (count := tmp_path / "sys/module/nvidia/refcnt").parent.mkdir(parents=True)
     count.write_text("1\n")
-    with started(tmp_path, "serve", "--path.sysfs", tmp_path / "sys") as daemon:
+    paths = "--path.sysfs", tmp_path / "sys", "--path.procfs", procfs, "--kmsg.path", kmsg
+    with started(tmp_path, "serve", *paths) as daemon:
 
         def open_files():
             pids = daemon.process.pid, *(child.pid for child in daemon.children())
@@ -86,10 +91,10 @@ def test_a_card_that_waits_for_a_reset_is_not_kept_open(tmp_path):
         assert open_files()
         command = [sys.executable, planted.__file__, "pointer", "test", "0"]
         subprocess.run([*command, "--state.dir", daemon.state], capture_output=True, timeout=60)
-        daemon.wait_value("nvml_state", 1, state="paused", timeout=30)
+        daemon.wait_value("nvml_state", 1, state="paused", timeout=45)
         wait_for(lambda: not open_files())
         assert daemon.scrape().value("gpu_action", gpu=0, action="reset_gpu") == 1
-        time.sleep(3)  # until the daemon has taken the count
+        time.sleep(1)  # until the daemon has taken the count
         count.write_text("9\n")
         daemon.wait_value("nvml_up", 1)
         assert open_files()

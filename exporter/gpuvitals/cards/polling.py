@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from gpuvitals.api.reports import AFTER_SECONDS
 from gpuvitals.cards.driver.files import HostView, NewClient
 from gpuvitals.cards.driver.versions import from_files
 from gpuvitals.cards.inventory import Inventory
@@ -13,10 +14,10 @@ from gpuvitals.cards.nvml.reports import PollingChange
 from gpuvitals.model import intervals
 from gpuvitals.model.host import NvmlState
 
-IDLE_SECONDS = 15.0  # then a card that can sleep, or that waits for a reset, is left alone
+IDLE_SECONDS = 15.0  # then a card that can sleep is left alone
 FALLING_ASLEEP_SECONDS = 45.0  # if a card is still awake after this, another program keeps it awake
 RETRY_SECONDS = 600.0
-BETWEEN_COMMANDS_SECONDS = 10.0  # a tool's reset is several runs of nvidia-smi
+_BETWEEN_RESETS_SECONDS = 10.0  # a tool may reset several cards, one after another
 _JUDGING_SECONDS = 1.0  # the readings are judged before they are dropped
 
 
@@ -66,28 +67,28 @@ class ResetPolicy:
     def __init__(self) -> None:
         self.released = False
         self.due = inf  # while the cards are read: when to stop; otherwise: when to read them
-        self._latest = inf  # a monitor that runs nvidia-smi again and again must not blind us
-        self._was_idle = False
+        self._latest = inf  # a tool that tries again and again must not blind us
+        self._was_idle = self._saw_reset = False
         self._client: NewClient = ""
 
     def follow(self, now: float, wanted: bool, idle: bool, client: NewClient) -> None:
-        """`idle` says that the cards are read, and that none is in use."""
+        """`idle` says that all cards answer, and that none is in use."""
         if not wanted:
             self.released, self.due = False, inf
         elif self.released:
-            if "nvidia-smi" in (client, self._client):
-                self.due = min(now + BETWEEN_COMMANDS_SECONDS, self._latest)
-            if client == "program" and not self._client:
+            if "reset" in (client, self._client):
+                self._saw_reset, self.due = True, min(now + _BETWEEN_RESETS_SECONDS, self._latest)
+            if client == "program" and not self._saw_reset:
                 self.released, self.due = False, now + IDLE_SECONDS
             elif now >= self.due:
                 self.released = False
         elif self.due == inf:
-            self.due = now + IDLE_SECONDS
+            self.due = now + AFTER_SECONDS  # the fault's flight record is then whole
         elif idle and not self._was_idle:
             self.due = max(self.due, now + _JUDGING_SECONDS)
         elif idle and now >= self.due:
             self.released, self.due = True, now + intervals.RELEASED_CARDS
-            self._latest = self.due + intervals.RELEASED_CARDS
+            self._latest, self._saw_reset = self.due + intervals.RELEASED_CARDS, False
         self._was_idle, self._client = idle, client
 
 
@@ -99,7 +100,7 @@ class PollingPolicy:
         self._inventory, self._sleep_policy = inventory, SleepPolicy()
         self.reset = ResetPolicy()
         self._host: HostView | None = None
-        self._released = False
+        self._for_reload = False
         self._hold: tuple[NvmlState, str] | None = None
 
     def decide(
@@ -120,8 +121,11 @@ class PollingPolicy:
         failing = self._inventory.nvml.state != "ok"
         retry = failing and before is not None and from_files(host) != from_files(before)
         self._host, self.unpolled = host, unpolled
-        wanted = reset_waits and host.counts_clients and not (paused or from_files(host).mismatch)
-        all_idle = wanted and not (failing or self._inventory.nvml.silent or users.in_use())
+        wanted = reset_waits and host.clients_visible and not (paused or from_files(host).mismatch)
+        wanted = wanted and before is not None and host.gone == before.gone
+        # Each new child would open a card that hangs, and might be stuck for good.
+        nvml = self._inventory.nvml
+        all_idle = wanted and not (failing or nvml.silent or nvml.hung or users.in_use())
         self.reset.follow(now, wanted, all_idle, host.new_client)
         held, self._hold = self._hold, self._reason_to_hold(host, users, paused)
         if not (restart or retry or held != self._hold):
@@ -141,14 +145,14 @@ class PollingPolicy:
         self, host: HostView, users: CardUsers, paused: bool
     ) -> tuple[NvmlState, str] | None:
         if not from_files(host).mismatch:
-            self._released = False
+            self._for_reload = False
         elif self._inventory.nvml.state == "ok" and not users.in_use():
-            self._released = True
+            self._for_reload = True
         if paused:
             return "paused", "paused on request"
         if self.unpolled and len(self.unpolled) == len(host.cards):
             return "paused", "the card is idle, and is not read so that it can sleep"
-        if self._released:
+        if self._for_reload:
             return "mismatch", "no program uses a card, so you can reload the kernel module"
         if self.reset.released:
             return "paused", "no card is in use, and none is read, so that any tool can reset one"

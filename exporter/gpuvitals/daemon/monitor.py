@@ -145,6 +145,8 @@ class Monitor:
             self._checks.request(effects.check)
         if effects.polling:
             self._nvml.follow(effects.polling)
+            if effects.polling.hold:  # the child's files must not count as another client's
+                self._nvml.wait_for_release()
             for status in self._nvml.new_status():
                 self._on_report(status)
                 self._apply(status)

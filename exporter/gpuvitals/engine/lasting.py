@@ -25,14 +25,17 @@ class _Span(NamedTuple):
 class Lasting(Generic[T]):
     def __init__(self) -> None:
         self._seen: dict[int, tuple[_Span, T]] = {}  # by card's number, with its latest sign
+        self._released = False  # for a reset. A sign then stands until its card is read again
 
     def update(self, snapshot: Snapshot, signs: Mapping[int, T | None]) -> list[tuple[CardView, T]]:
         """Take each card's present sign, by its number. Return those that have lasted."""
-        now = snapshot.taken.monotonic
+        now, nvml, was_released = snapshot.taken.monotonic, snapshot.nvml, self._released
+        self._released = nvml.for_reset or (was_released and nvml.state == "starting")
         self._seen = seen = {
             gpu: (span, sign)
             for gpu, (span, sign) in self._seen.items()
             if now - span.last < (_ENDED_SECONDS if span.lasted else _GAP_SECONDS)
+            or (span.lasted and (self._released or (was_released and signs.get(gpu))))
         }
         for gpu, present in signs.items():
             if present:

@@ -38,6 +38,7 @@ class InitFailures:
     def current(self, working: Iterable[str]) -> dict[str, Reason]:
         """The failures that still hold. A card that works, sleeps or is given away has none."""
         host, looked = self._inventory.host, self._inventory.nvml.state in _NVML_HAS_LOOKED
-        started = {card.pci_bus_id for card in self._inventory.cards if card.uuid and not looked}
+        cards = () if looked else self._inventory.cards
+        started = {card.pci_bus_id for card in cards if card.uuid and not card.down}
         ignored = {*working, *started, *host.passed_through, *host.asleep}
         return {bus: reason for bus, reason in self._failures.items() if bus not in ignored}

@@ -221,17 +221,18 @@ class Faults:
             log_dropped=counts.dropped,
         )
 
-    def waits_for_reset(self, now: Timestamp) -> bool:
-        """Whether to release the driver for a reset.
+    def may_release_for_reset(self, now: Timestamp) -> bool:
+        """Whether a card needs a reset, and no evidence is lost if the driver is released.
 
-        Without persistence mode, that would zero a count of errors, as only a reset should.
+        Xids then come only from the log. Without persistence mode, the count of errors is zeroed.
         """
         cards, read = (*self._cards.present(), SWITCH_RECORD), self._cards.readings.values()
         waits = any(self.verdicts.verdict(card, now.wall).action == "reset_gpu" for card in cards)
-        return waits and not any(
+        would_zero = (
             each.values.get(UNCORRECTED_ERRORS) and not each.values.get("persistence_mode")
             for each in read
         )
+        return waits and self.log.up and not any(would_zero)
 
     def this_boot(self) -> list[Event]:
         """The events that are kept, oldest first."""

@@ -262,9 +262,11 @@ class Verdicts:
         health.display = bool(values.get("display_active", health.display))
         acknowledged = not health.reasons
         self._on_recovery_action(health, values.get("recovery_action"), now)
-        if _changed(health, "uncorrectable_ecc", errors := values.get(UNCORRECTED_ERRORS)):
+        errors = values.get(UNCORRECTED_ERRORS)
+        # Without persistence mode, the count also returns to 0 when the card's last client leaves.
+        if (errors or _needs_no_reset(values)) and _changed(health, "uncorrectable_ecc", errors):
             if not errors:
-                for key in ("uncorrectable_ecc", *(_COUNTED if _needs_no_reset(values) else ())):
+                for key in ("uncorrectable_ecc", *_COUNTED):
                     health.reasons.pop(key, None)
             elif now - self._uncounted.pop(card.key, -inf) < _RECOVERY_LAG and acknowledged:
                 health.reasons.pop("recovery_action", None)  # `ack` was quicker than the reading

@@ -12,22 +12,43 @@ def machine(tmp_path):
     return Machine(tmp_path, [H100])
 
 
-def test_only_a_rise_of_the_count_while_it_is_released_is_a_new_program(machine):
+@pytest.mark.parametrize(
+    ("counts", "found"),
+    [([0, 5, 5, 5], [2]), ([0, 0, 5, 0, 0], []), ([6, 0, 0, 2, 3, 3], [4, 5]), ([4, 4, 4], [])],
+)
+def test_only_a_rise_of_the_count_that_lasts_is_a_new_program(machine, counts, found):
     watch, seen = clients.Clients(machine.host.paths), []
-    for released, files in (False, 0), (False, 3), (True, 6), (True, 0), (True, 2), (True, 2):
+    assert watch.look(released=False) == ""
+    for files in counts:
         machine.host.open_driver(files)
-        seen.append(watch.look(released))
-    assert seen == ["", "", "", "", "program", ""]
+        seen.append(watch.look(released=True))
+    assert [number for number, client in enumerate(seen) if client == "program"] == found
 
 
 @pytest.mark.parametrize(
-    ("user", "seconds", "client"),
-    [("root", 180, "nvidia-smi"), ("demo", 180, ""), ("root", -1, "")],
+    ("user", "flag", "seconds", "client"),
+    [
+        ("root", "-r", 180, "reset"),
+        ("root", "--gpu-reset", 180, "reset"),
+        ("root", "--loop=1", 180, ""),
+        ("demo", "-r", 180, ""),
+        ("root", "-r", -1, ""),
+    ],
 )
-def test_only_a_recent_nvidia_smi_of_roots_may_be_a_reset(
-    machine, monkeypatch, user, seconds, client
-):
+def test_only_a_recent_reset_of_roots_counts(machine, monkeypatch, user, flag, seconds, client):
     monkeypatch.setattr(clients, "_RESET_SECONDS", seconds)
-    machine.processes.plain(10, "nvidia-smi", user)
+    machine.processes.plain(10, "nvidia-smi", user, arguments=["nvidia-smi", "-i", "0", flag])
     watch = clients.Clients(machine.host.paths)
     assert (watch.look(released=False), watch.look(released=True)) == ("", client)
+
+
+@pytest.mark.parametrize("hidden", ["processes", "count"])
+def test_a_sandbox_can_hide_the_clients(machine, hidden):
+    watch, procfs = clients.Clients(machine.host.paths), machine.host.paths.procfs
+    assert watch.are_visible()
+    if hidden == "count":
+        machine.host.remove("sys/module/nvidia/refcnt")
+    else:
+        (procfs / "self/ns").mkdir(parents=True, exist_ok=True)
+        (procfs / "self/ns/pid").symlink_to("pid:[4026532000]")
+    assert not watch.are_visible()

@@ -8,7 +8,7 @@ from msgspec import Struct
 CUDA = "libcuda.so.1"
 NVML = "libnvidia-ml.so.1"
 Version = tuple[int, ...]
-NewClient = Literal["", "program", "nvidia-smi"]
+NewClient = Literal["", "program", "reset"]
 
 
 class Library(Struct, frozen=True):
@@ -74,5 +74,5 @@ class HostView:
     can_sleep: frozenset[str] = frozenset()
     asleep: frozenset[str] = frozenset()
     restart_would_help: str = ""
-    counts_clients: bool = False  # the kernel shows when a program opens the driver
+    clients_visible: bool = False  # a new program and a reset can be seen without NVML
     new_client: NewClient = ""  # only while the driver is released for a reset

@@ -85,6 +85,6 @@ class HostWatch:
             can_sleep=frozenset(bus for bus in listed if pci.can_sleep(paths, bus)),
             asleep=frozenset(bus for bus in listed if pci.is_suspended(paths, bus)),
             restart_would_help=container.restart_would_help(paths) if self._nvml_failing else "",
-            counts_clients=module.module_references(paths) is not None,
+            clients_visible=self._clients.are_visible(),
             new_client=self._clients.look(self._released),
         )
