@@ -85,7 +85,11 @@ def compare(ours, peer, seconds, pid):
         "live, PSS in MiB": memory,
     }.items():
         print(f"{name:32}{one:10.3f}{other:10.3f}{one / other:8.2f}")
-    return once[0] <= 1.5 * once[1] and cpu[0] < cpu[1]
+    targets = {
+        "one frame in 1.5 times nvitop's time": once[0] <= 1.5 * once[1],
+        "less CPU in the live view": cpu[0] < cpu[1],
+    }
+    return [target for target, met in targets.items() if not met]
 
 
 def main():
@@ -96,8 +100,8 @@ def main():
     with workload("train") as training:
         training.hear()
         peer = [arguments.peer_python, "-m", "nvitop"]
-        if not compare([*GPUVITALS, "top"], peer, arguments.seconds, training.pid):
-            sys.exit("missed: one frame in 1.5 times nvitop's time, and less CPU in the live view")
+        if missed := compare([*GPUVITALS, "top"], peer, arguments.seconds, training.pid):
+            sys.exit(f"missed: {', and '.join(missed)}")
 
 
 if __name__ == "__main__":
