@@ -245,6 +245,7 @@ def test_a_frozen_machine_wakes_without_an_alarm(pc):
         (child,) = daemon.children()
         before = daemon.scrape().value("nvml_restarts_total")
         daemon.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)  # until then, a thread can answer
         child.suspend()
         with pytest.raises(TimeoutError):
             daemon.request("/metrics", timeout=4)
