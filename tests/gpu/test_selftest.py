@@ -73,7 +73,7 @@ def test_its_own_xid_fails_it_and_the_failure_is_a_verdict(daemon):
 
 
 def test_a_card_that_waits_for_a_reset_is_not_kept_open(tmp_path):
-    """A sandbox hides the count of clients, the log and other processes, so the test gives them."""
+    """A machine may hide the count of clients, the log or processes, so the test gives them."""
     (procfs := tmp_path / "proc").mkdir()
     for name in "driver", "sys", "stat", "meminfo", "uptime":
         (procfs / name).symlink_to(f"/proc/{name}")

@@ -83,7 +83,7 @@ def test_the_daemon_makes_way_for_another_tool_and_returns_for_a_job(pair):
         wait_for(lambda: not daemon.children())
 
         assert another_tools_reset(pair, 1) == 0
-        pair.host.open_driver(4)  # the tool turns persistence mode on again
+        pair.host.set_open_files(4)  # the tool turns persistence mode on again
         wait_for(lambda: daemon.command("status").returncode == 0)
         assert daemon.scrape().value("nvml_state", state="ok") == 1
 

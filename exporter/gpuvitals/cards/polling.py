@@ -71,6 +71,11 @@ class ResetPolicy:
         self._was_idle = self._saw_reset = False
         self._client: NewClient = ""
 
+    @property
+    def awaits_reset(self) -> bool:
+        """Also while the cards are read between two releases."""
+        return self.due < inf
+
     def follow(self, now: float, wanted: bool, idle: bool, client: NewClient) -> None:
         """`idle` says that all cards answer, and that none is in use."""
         if not wanted:
@@ -82,7 +87,7 @@ class ResetPolicy:
                 self.released, self.due = False, now + IDLE_SECONDS
             elif now >= self.due:
                 self.released = False
-        elif self.due == inf:
+        elif not self.awaits_reset:
             self.due = now + AFTER_SECONDS  # the fault's flight record is then whole
         elif idle and not self._was_idle:
             self.due = max(self.due, now + _JUDGING_SECONDS)
@@ -104,7 +109,7 @@ class PollingPolicy:
         self._hold: tuple[NvmlState, str] | None = None
 
     def decide(
-        self, users: CardUsers, now: float, paused: bool, reset_waits: bool
+        self, users: CardUsers, now: float, paused: bool, may_release: bool
     ) -> PollingChange | None:
         """What has to change since the last call, if anything."""
         host, cards = self._inventory.host, self._inventory.cards
@@ -121,18 +126,22 @@ class PollingPolicy:
         failing = self._inventory.nvml.state != "ok"
         retry = failing and before is not None and from_files(host) != from_files(before)
         self._host, self.unpolled = host, unpolled
-        wanted = reset_waits and host.clients_visible and not (paused or from_files(host).mismatch)
-        wanted = wanted and before is not None and host.gone == before.gone
-        # Each new child would open a card that hangs, and might be stuck for good.
-        nvml = self._inventory.nvml
-        all_idle = wanted and not (failing or nvml.silent or nvml.hung or users.in_use())
-        self.reset.follow(now, wanted, all_idle, host.new_client)
+        same_cards = before is not None and host.gone == before.gone
+        self._follow_reset(users, now, may_release and same_cards and not paused)
         held, self._hold = self._hold, self._reason_to_hold(host, users, paused)
         if not (restart or retry or held != self._hold):
             return None
         # NVML numbers cards in bus order, as the driver's files list them.
         skip = tuple(index for index, bus in enumerate(listed) if bus in unpolled)
         return PollingChange(self._hold, restart, retry, skip, host.nvml_path)
+
+    def _follow_reset(self, users: CardUsers, now: float, allowed: bool) -> None:
+        host, nvml = self._inventory.host, self._inventory.nvml
+        wanted = allowed and host.clients_visible and not from_files(host).mismatch
+        # Each new child would open a card that hangs, and might be stuck for good.
+        all_answer = nvml.state == "ok" and not (nvml.silent or nvml.hung)
+        idle = wanted and all_answer and not users.in_use()
+        self.reset.follow(now, wanted, idle, host.new_client)
 
     def _has_new_uuid(self, host: HostView, before: HostView) -> bool:
         """Whether the driver has started a card that the running NVML omits."""

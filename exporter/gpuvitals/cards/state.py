@@ -70,6 +70,6 @@ class NvmlView:
     silent: bool = False  # a call is slow, so the cards have no readings
     restarts: int = 0
     paused_until: float | None = None
-    for_reset: bool = False  # it is paused, so that another tool can reset a card
+    released_for_reset: bool = False  # it is paused, so that another tool can reset a card
     without_driver: tuple[str, ...] = ()  # bus ids of the cards, while no module is loaded
     restart_would_help: str = ""  # why a new daemon would do better; empty if it would not

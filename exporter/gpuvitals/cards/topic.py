@@ -36,7 +36,7 @@ class Cards:
         self.state = state
         self.lives |= stored_lives
         self.readings: dict[str, Readings] = {}  # by UUID, from the child that runs now
-        self._before_release: dict[str, Readings] = {}  # the last ones before a reset
+        self._before_release: dict[str, Readings] = {}  # the last readings, by UUID
         self.inventory.cards = state.cards
         self.inventory.on_host(self.inventory.host)
         self.polling = PollingPolicy(self.inventory)
@@ -72,9 +72,9 @@ class Cards:
         return True
 
     def polling_change(
-        self, users: CardUsers, now: Timestamp, reset_waits: bool
+        self, users: CardUsers, now: Timestamp, may_release: bool
     ) -> PollingChange | None:
-        return self.polling.decide(users, now.monotonic, self._pause_left(now) > 0, reset_waits)
+        return self.polling.decide(users, now.monotonic, self._pause_left(now) > 0, may_release)
 
     def tick(self, now: Timestamp, final: bool) -> None:
         for card in self.inventory.cards:
@@ -167,7 +167,7 @@ class Cards:
 
     def last_errors(self, card: CardRecord) -> dict[str, float]:
         """While the driver is released for a reset, a site's own alerts must still see why."""
-        last = self._before_release.get(card.uuid) if self.polling.reset.due < inf else None
+        last = self._before_release.get(card.uuid) if self.polling.reset.awaits_reset else None
         values = last.values if last else {}
         return {key: value for key, value in values.items() if key.startswith(ERROR_READINGS)}
 
@@ -200,7 +200,7 @@ class Cards:
             silent=nvml.silent,
             restarts=nvml.restarts,
             paused_until=round(now.wall + pause) if pause > 0 else None,
-            for_reset=self.polling.reset.released,
+            released_for_reset=self.polling.reset.released,
             without_driver=host.without_driver,
             restart_would_help=host.restart_would_help,
         )

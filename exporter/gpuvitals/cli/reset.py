@@ -10,11 +10,12 @@ from typing import Any
 import click
 
 from gpuvitals.api.requests import Paused, PauseRequest, RecordReset
+from gpuvitals.cards.driver.clients import SMI_SECONDS
 from gpuvitals.cli.terminal import echo
 from gpuvitals.cli.test import on_signals, run_tests, test_flags, watching
 from gpuvitals.cli.test_daemon import Daemon
 from gpuvitals.model.errors import UserError
-from gpuvitals.selftest.reset import SMI, SMI_SECONDS, plan_reset, reset_cards
+from gpuvitals.selftest.reset import SMI, plan_reset, reset_cards
 from gpuvitals.simulator.layout import smi_command
 
 

@@ -150,8 +150,8 @@ class Engine:
 
     def _tick(self, now: Timestamp, final: bool) -> Effects:
         cards, faults = self._cards, self._faults
-        reset_waits = self._releases_for_reset and faults.may_release_for_reset(now)
-        if not final and (change := cards.polling_change(self._tasks.usage, now, reset_waits)):
+        may_release = self._releases_for_reset and faults.may_release_for_reset(now)
+        if not final and (change := cards.polling_change(self._tasks.usage, now, may_release)):
             return Effects(polling=change)
         self._ticked = now.monotonic
         for topic in self._topics:

@@ -30,7 +30,7 @@ class Lasting(Generic[T]):
     def update(self, snapshot: Snapshot, signs: Mapping[int, T | None]) -> list[tuple[CardView, T]]:
         """Take each card's present sign, by its number. Return those that have lasted."""
         now, nvml, was_released = snapshot.taken.monotonic, snapshot.nvml, self._released
-        self._released = nvml.for_reset or (was_released and nvml.state == "starting")
+        self._released = nvml.released_for_reset or (was_released and nvml.state == "starting")
         self._seen = seen = {
             gpu: (span, sign)
             for gpu, (span, sign) in self._seen.items()

@@ -54,7 +54,7 @@ def card_state(card: CardView, snapshot: Snapshot) -> State:
         return State(worst.problem, level_of(worst), _CARD_TEXTS.get(worst.problem, text))
     if card.asleep:
         return State("asleep", "info", "asleep")
-    if snapshot.nvml.for_reset:
+    if snapshot.nvml.released_for_reset:
         return State("released", "info", "idle, not read")
     if not card.up:
         return _NOT_READ

@@ -49,7 +49,7 @@ def pause(snapshot: Snapshot) -> Summary | None:
     """Why the cards are not read, if that is on purpose."""
     if snapshot.nvml.state != "paused":
         return None
-    if snapshot.nvml.for_reset:
+    if snapshot.nvml.released_for_reset:
         detail = "The cards are idle. They are not read, so that any tool can reset one."
         return Summary("unknown", "Released", detail)
     if snapshot.nvml.paused_until is None:

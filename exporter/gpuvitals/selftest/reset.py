@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from gpuvitals.cards.driver.clients import SMI_SECONDS
 from gpuvitals.cards.driver.module import module_holders
 from gpuvitals.cards.driver.pci import read_bus
 from gpuvitals.cards.state import CardRecord
@@ -16,7 +17,6 @@ from gpuvitals.selftest.targets import Users, parts
 from gpuvitals.selftest.watch import Watch
 
 SMI = ("nvidia-smi",)
-SMI_SECONDS = 180.0
 
 
 class Reset(NamedTuple):

@@ -113,7 +113,7 @@ class Host:
             self.unload_module()
         self._loaded = True
         self.write("sys/module/nvidia/version", f"{version}\n")
-        self.open_driver(0)
+        self.set_open_files(0)
         self.write(
             "proc/driver/nvidia/version",
             f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {version}  Release Build\n",
@@ -129,7 +129,7 @@ class Host:
             if exists(self.folder / DEVICES / bus_id):
                 self._attach(bus_id)
 
-    def open_driver(self, files: int) -> None:
+    def set_open_files(self, files: int) -> None:
         """Have programs hold this many of its files open, beside nvidia-uvm's own reference."""
         if self._loaded:
             self.write("sys/module/nvidia/refcnt", f"{1 + files}\n")

@@ -57,7 +57,7 @@ class Machine:
         yield card
         self._publish(f"card-{index}", card.answers())
         if len(card.clients) != before:
-            self.host.open_driver(sum(len(each.clients) for each in self.cards))
+            self.host.set_open_files(sum(len(each.clients) for each in self.cards))
 
     def answer(self, answers: Answers) -> None:
         """Change what NVML says of the system. The key `missing` lists functions it lacks."""

@@ -17,10 +17,10 @@ def machine(tmp_path):
     [([0, 5, 5, 5], [2]), ([0, 0, 5, 0, 0], []), ([6, 0, 0, 2, 3, 3], [4, 5]), ([4, 4, 4], [])],
 )
 def test_only_a_rise_of_the_count_that_lasts_is_a_new_program(machine, counts, found):
-    watch, seen = clients.Clients(machine.host.paths), []
+    watch, seen = clients.DriverClients(machine.host.paths), []
     assert watch.look(released=False) == ""
     for files in counts:
-        machine.host.open_driver(files)
+        machine.host.set_open_files(files)
         seen.append(watch.look(released=True))
     assert [number for number, client in enumerate(seen) if client == "program"] == found
 
@@ -36,15 +36,15 @@ def test_only_a_rise_of_the_count_that_lasts_is_a_new_program(machine, counts, f
     ],
 )
 def test_only_a_recent_reset_of_roots_counts(machine, monkeypatch, user, flag, seconds, client):
-    monkeypatch.setattr(clients, "_RESET_SECONDS", seconds)
+    monkeypatch.setattr(clients, "SMI_SECONDS", seconds)
     machine.processes.plain(10, "nvidia-smi", user, arguments=["nvidia-smi", "-i", "0", flag])
-    watch = clients.Clients(machine.host.paths)
+    watch = clients.DriverClients(machine.host.paths)
     assert (watch.look(released=False), watch.look(released=True)) == ("", client)
 
 
 @pytest.mark.parametrize("hidden", ["processes", "count"])
 def test_a_sandbox_can_hide_the_clients(machine, hidden):
-    watch, procfs = clients.Clients(machine.host.paths), machine.host.paths.procfs
+    watch, procfs = clients.DriverClients(machine.host.paths), machine.host.paths.procfs
     assert watch.are_visible()
     if hidden == "count":
         machine.host.remove("sys/module/nvidia/refcnt")

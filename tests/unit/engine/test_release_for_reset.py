@@ -149,7 +149,7 @@ def test_a_card_that_failed_to_start_keeps_that_problem(node):
     before = [problem.id for problem in node.snapshot.problems]
     node.skip(30)
     node.apply()
-    assert node.snapshot.nvml.for_reset and "gpu_init_failed" in node.problems
+    assert node.snapshot.nvml.released_for_reset and "gpu_init_failed" in node.problems
     assert [problem.id for problem in node.snapshot.problems] == before
 
 
@@ -181,7 +181,7 @@ def test_ack_ends_it(released):
 
 def test_the_cards_are_read_after_a_pause_as_after_our_own_reset(released):
     released.apply(Pause(600))
-    assert not released.snapshot.nvml.for_reset
+    assert not released.snapshot.nvml.released_for_reset
     released.apply(Pause(0))
     assert states(released, 31) == ["ok"] * 29 + ["paused"] * 2
 

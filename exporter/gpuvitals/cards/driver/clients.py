@@ -9,10 +9,10 @@ from gpuvitals.platform.containers import sees_all_processes
 from gpuvitals.platform.processes import all_processes
 
 _RESET_FLAGS = frozenset({"-r", "--gpu-reset"})
-_RESET_SECONDS = 180.0  # a reset that takes longer is stuck
+SMI_SECONDS = 180.0  # an nvidia-smi that takes longer is stuck
 
 
-class Clients:
+class DriverClients:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._counts: deque[int] = deque(maxlen=3)
@@ -36,7 +36,7 @@ class Clients:
         return any(
             each.name == "nvidia-smi"
             and each.uid == 0
-            and each.age() < _RESET_SECONDS
+            and each.age() < SMI_SECONDS
             and not _RESET_FLAGS.isdisjoint(each.arguments())
             for each in all_processes(self._paths.procfs, {}).values()
         )

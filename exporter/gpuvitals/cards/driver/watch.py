@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from gpuvitals.cards.driver import container, module, pci
-from gpuvitals.cards.driver.clients import Clients
+from gpuvitals.cards.driver.clients import DriverClients
 from gpuvitals.cards.driver.files import CUDA, NVML, HostView
 from gpuvitals.cards.driver.loader import Loader, loadable_nvml
 from gpuvitals.cards.state import NvmlView
@@ -24,7 +24,7 @@ class HostWatch:
         self.first_look = threading.Event()
         self._paths, self._changed = paths, changed
         self._loader = Loader(paths, library_path)
-        self._clients = Clients(paths)
+        self._clients = DriverClients(paths)
         self._often = self._nvml_failing = self._released = False
         self._wake = threading.Event()
 
@@ -36,8 +36,9 @@ class HostWatch:
         self._known = frozenset(asleep)
         often = nvml.state != "ok" or any(asleep.values())
         failing = nvml.state not in ("ok", "starting", "paused")
-        if (often, failing, nvml.for_reset) != (self._often, self._nvml_failing, self._released):
-            self._often, self._nvml_failing, self._released = often, failing, nvml.for_reset
+        released = nvml.released_for_reset
+        if (often, failing, released) != (self._often, self._nvml_failing, self._released):
+            self._often, self._nvml_failing, self._released = often, failing, released
             self._wake.set()
 
     def _run(self) -> None:
