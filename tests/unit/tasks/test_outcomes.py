@@ -234,3 +234,18 @@ def test_a_task_is_judged_again_once_its_apps_need_is_known(bench, card, jumps_f
     app = bench.app()
     assert (app.suspected_ooms, app.tasks_fit) == ((1, 1) if card == 6144 else (0, 2))
     assert [task.outcome for task in bench.tracker.history()] == ["unknown", outcome]
+
+
+@pytest.mark.parametrize(
+    ("reports", "error"),
+    [
+        ([(1, None), (1, NO_MEMORY)], "out_of_memory"),
+        ([(1, NO_MEMORY), (1, None)], "out_of_memory"),
+        ([(1, None), (2, NO_MEMORY)], None),
+    ],
+)
+def test_an_error_counts_after_another_jobs_epilog_has_sent_the_bare_status(node, reports, error):
+    node.end(0, 10)
+    for status, reported in reports:
+        node.apply(TaskExit("slurm", "4242", status, error=reported))
+    assert (ended(node).exit_status, ended(node).error) == (1, error)

@@ -51,6 +51,11 @@ def is_reported(task: TrackedTask, exit: TaskExit) -> bool:
     return task.owner.kind == exit.kind and exit.name in (task.owner.task, task.owner.job_id)
 
 
+def _adds_to(known: Exit | None, new: Exit) -> bool:
+    """The first status stands. Its error may follow, since any job's epilog passes statuses on."""
+    return known is None or (new.error is not None and known == new._replace(error=None))
+
+
 def _points_to(clue: Clue, task: TrackedTask) -> bool:
     if clue.time < task.started - _SLACK_SECONDS:
         return False
@@ -145,9 +150,8 @@ class Outcomes:
         for task in sorted(tasks, key=lambda task: -(task.ended or inf)):
             attempts = task.owner.kind in VOLUNTEER_KINDS
             end = last.setdefault(None if attempts else pool_of(task), task.ended or inf)
-            if (task.ended or inf) >= end - (
-                0 if attempts else KILLED_SECONDS
-            ) and not task.memo.exit:
+            is_last = (task.ended or inf) >= end - (0 if attempts else KILLED_SECONDS)
+            if is_last and _adds_to(task.memo.exit, exit):
                 self._tracker.amend(replace(task, memo=replace(task.memo, exit=exit)))
 
     def judge(self, now: Timestamp) -> list[TrackedTask]:
